@@ -1,0 +1,1 @@
+//! Hands work to ZCode and judges each turn by the files.
