@@ -1,1 +1,6 @@
 //! Hands work to ZCode and judges each turn by the files.
+
+pub mod cli;
+pub mod mask;
+pub mod process;
+pub mod store;

@@ -1,0 +1,185 @@
+//! The keeper process: starts one program, and ends all that descends from it.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{FromRawFd, RawFd};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, ExitCode};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::sys::signal::{SigSet, Signal, kill, killpg};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::{self, Pid};
+use sysinfo::{ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
+
+use super::platform;
+
+/// The first argument that makes this executable a keeper.
+pub const ARGUMENT: &str = "__keep";
+
+/// The time between SIGTERM and SIGKILL. ZCode takes at most 1.5 s to shut down.
+const GRACE: Duration = Duration::from_millis(1600);
+/// A process that we may not signal, or one stuck in the kernel, must not hold us for ever.
+const GIVE_UP: Duration = Duration::from_millis(2500);
+const CENSUS_PERIOD: Duration = Duration::from_millis(500);
+const RECHECK: Duration = Duration::from_millis(20);
+const CANNOT_START: u8 = 127;
+const KILLED: u8 = 128 + Signal::SIGKILL as u8;
+
+enum Event {
+    /// The bridge let go of the tree, or died, or we were signalled.
+    Released,
+    Exited {
+        code: u8,
+        left_children: bool,
+    },
+}
+
+/// Runs with the arguments that [`super::Tree::command`] wrote after [`ARGUMENT`].
+pub fn run(args: &[OsString]) -> ExitCode {
+    let [descriptors, scratch, program, program_args @ ..] = args else {
+        return ExitCode::from(CANNOT_START);
+    };
+    let kept = inherit(&descriptors.to_string_lossy()).and_then(|inherited| {
+        let code = keep(Command::new(program).args(program_args), &inherited)?;
+        Ok((code, inherited))
+    });
+    if !scratch.is_empty() {
+        // What cannot be removed now is swept at the next start.
+        let _ = fs::remove_dir_all(scratch);
+    }
+    match kept {
+        Ok((code, _locks)) => ExitCode::from(code),
+        Err(error) => {
+            eprintln!("cannot run {}: {error}", Path::new(program).display());
+            ExitCode::from(CANNOT_START)
+        }
+    }
+}
+
+/// Takes over the lifeline and the locks, in that order, and hides them from the program.
+fn inherit(descriptors: &str) -> io::Result<Vec<File>> {
+    let take = |number: &str| {
+        let fd: RawFd = number.parse().map_err(io::Error::other)?;
+        // SAFETY: the bridge opened this descriptor for us, and nothing else here uses it.
+        let file = unsafe { File::from_raw_fd(fd) };
+        fcntl(&file, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
+        Ok(file)
+    };
+    descriptors.split(',').map(take).collect()
+}
+
+fn keep(command: &mut Command, inherited: &[File]) -> io::Result<u8> {
+    let mut lifeline = inherited.first().ok_or(io::ErrorKind::InvalidInput)?.try_clone()?;
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    let adopts = platform::adopt_orphans();
+    let root = Pid::from_raw(command.process_group(0).spawn()?.id().cast_signed());
+    // Our copies of its pipes would hide their closing from both sides.
+    let _ = unistd::dup2_stdin(&null).and(unistd::dup2_stdout(&null)).and(unistd::dup2_stderr(&null));
+
+    let signals = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);
+    let _ = signals.thread_block();
+    let (sender, events) = mpsc::channel();
+    release_after(&sender, move || signals.wait().is_ok());
+    release_after(&sender, move || io::copy(&mut lifeline, &mut io::sink()).is_ok());
+    thread::spawn(move || reap(root, &sender));
+
+    let mut census = Census::default();
+    let first = loop {
+        if adopts {
+            break events.recv().unwrap_or(Event::Released);
+        }
+        match events.recv_timeout(CENSUS_PERIOD) {
+            Ok(event) => break event,
+            Err(_) => drop(census.take()),
+        }
+    };
+    Ok(match first {
+        Event::Exited { code, left_children: false } if adopts => code,
+        Event::Exited { code, .. } => end_tree(root, &mut census, &events, Some(code)),
+        Event::Released => end_tree(root, &mut census, &events, None),
+    })
+}
+
+fn release_after(sender: &Sender<Event>, wait: impl FnOnce() -> bool + Send + 'static) {
+    let sender = sender.clone();
+    thread::spawn(move || {
+        wait();
+        sender.send(Event::Released)
+    });
+}
+
+/// Collects every child, adopted ones too, and reports the end of `root`.
+fn reap(root: Pid, sender: &Sender<Event>) {
+    loop {
+        let code = match waitpid(None, None) {
+            Ok(WaitStatus::Exited(pid, code)) if pid == root => code as u8,
+            Ok(WaitStatus::Signaled(pid, signal, _)) if pid == root => 128 + signal as u8,
+            Err(Errno::ECHILD) => return,
+            _ => continue,
+        };
+        let left_children = waitpid(None, Some(WaitPidFlag::WNOHANG)).is_ok();
+        let _ = sender.send(Event::Exited { code, left_children });
+    }
+}
+
+/// Ends the tree politely, then by force, and returns the exit code of `root`.
+fn end_tree(root: Pid, census: &mut Census, events: &Receiver<Event>, mut code: Option<u8>) -> u8 {
+    let began = Instant::now();
+    let signal_all = |living: &[Pid], signal| {
+        let _ = killpg(root, signal);
+        for &pid in living {
+            let _ = kill(pid, signal);
+        }
+    };
+    let mut living = census.take();
+    signal_all(&living, Signal::SIGTERM);
+    while (code.is_none() || !living.is_empty()) && began.elapsed() < GIVE_UP {
+        if let Ok(Event::Exited { code: exited, .. }) = events.recv_timeout(RECHECK) {
+            code = Some(exited);
+        }
+        living = census.take();
+        if began.elapsed() >= GRACE {
+            signal_all(&living, Signal::SIGKILL);
+        }
+    }
+    // Where orphans are not adopted, the group may hold processes that no census saw.
+    let _ = killpg(root, Signal::SIGKILL);
+    code.unwrap_or(KILLED)
+}
+
+/// Remembers our descendants, so that one that loses its parent is still known.
+#[derive(Default)]
+struct Census {
+    /// The start time tells a descendant from a later process with the same id.
+    started: HashMap<sysinfo::Pid, u64>,
+}
+
+impl Census {
+    /// Returns the descendants that are alive now.
+    fn take(&mut self) -> Vec<Pid> {
+        let Ok(mut system) = System::new() else { return Vec::new() };
+        let facts = ProcessRefreshKind::nothing().without_tasks();
+        system.refresh_processes_specifics(ProcessesToUpdate::All, true, facts);
+        let me = sysinfo::Pid::from_u32(std::process::id());
+        let is_ours = |process: &sysinfo::Process| {
+            std::iter::successors(Some(process), |child| system.process(child.parent()?))
+                .take(system.processes().len())
+                .any(|ancestor| {
+                    ancestor.parent() == Some(me) || self.started.get(&ancestor.pid()) == Some(&ancestor.start_time())
+                })
+        };
+        self.started = (system.processes().values())
+            .filter(|process| process.status() != ProcessStatus::Zombie && is_ours(process))
+            .map(|process| (process.pid(), process.start_time()))
+            .collect();
+        self.started.keys().map(|pid| Pid::from_raw(pid.as_u32().cast_signed())).collect()
+    }
+}

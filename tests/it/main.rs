@@ -1,0 +1,6 @@
+//! Every integration test, linked into one binary.
+
+#![allow(clippy::unwrap_used)]
+
+mod process_tree;
+mod support;

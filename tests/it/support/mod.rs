@@ -1,0 +1,9 @@
+//! What the tests share.
+
+use std::process::Command;
+
+/// Whether a process has ended. One that only waits to be collected has.
+pub fn is_gone(pid: u32) -> bool {
+    let listed = Command::new("ps").args(["-o", "stat=", "-p", &pid.to_string()]).output().unwrap();
+    listed.stdout.trim_ascii().first().is_none_or(|&state| state == b'Z')
+}
