@@ -4,6 +4,7 @@
 //! a write is on disk when it returns.
 
 mod lock;
+mod scratch;
 mod sessions;
 mod turns;
 
@@ -18,6 +19,7 @@ use jiff::Timestamp;
 use rusqlite::{Connection, ErrorCode};
 
 pub use lock::FileLock;
+pub use scratch::Scratch;
 pub use sessions::{NewSession, SessionKey, SessionRecord};
 pub use turns::{Tokens, TurnClosing, TurnKey, TurnRecord};
 

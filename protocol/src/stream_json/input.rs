@@ -10,8 +10,15 @@ use crate::lenient::read;
 /// A frame from the client. Where its body is malformed, we still know whom to answer.
 #[derive(Debug)]
 pub enum ClientFrame {
-    User { uuid: Option<String>, message: serde_json::Result<UserFrame> },
-    ControlRequest { request_id: String, subtype: String, request: serde_json::Result<ClientRequest> },
+    User {
+        uuid: Option<String>,
+        message: serde_json::Result<UserFrame>,
+    },
+    ControlRequest {
+        request_id: String,
+        subtype: String,
+        request: serde_json::Result<ClientRequest>,
+    },
     ControlResponse(ControlResponse<Opaque>),
     /// A keep-alive, or the withdrawal of a request; ours are all answered anyway.
     Nothing,

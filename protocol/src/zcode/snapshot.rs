@@ -94,7 +94,6 @@ lenient! {
         pub status: String,
         pub total_token_count: u64,
         pub context_used: u64,
-        pub active_tool_calls: Vec<IgnoredAny>,
     }
 
     pub struct Runtime {
