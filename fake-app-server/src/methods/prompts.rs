@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use serde_json::json;
-use tokio::task::{spawn_local, yield_now};
+use tokio::task::spawn_local;
 use tokio_util::sync::CancellationToken;
 
 use crate::Profile;
@@ -49,11 +49,11 @@ pub async fn send(engine: &Engine, params: Send) -> Answer {
     let cancel = claim(&session);
     spawn_local(run_prompt(session.clone(), input, preferences, cancel));
     if engine.scenario.late_accept {
-        // Bounded, since the turn may die early or wait for the host.
-        let seq = session.state.borrow().seq;
-        let deadline = tokio::time::Instant::now() + Duration::from_millis(200);
-        while session.state.borrow().seq == seq && tokio::time::Instant::now() < deadline {
-            yield_now().await;
+        // Either an event or a notice must come, even if the prompt dies early.
+        let progress = || (session.state.borrow().seq, session.state.borrow().revision);
+        let accepted_at = progress();
+        while progress() == accepted_at {
+            tokio::time::sleep(Duration::from_millis(1)).await;
         }
     }
     Ok(json!({"sessionId": session.id, "accepted": true, "stateRevision": revision}))

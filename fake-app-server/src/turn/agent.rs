@@ -110,7 +110,12 @@ impl Agent {
             self.conclude().await;
             Ok(())
         };
-        let ending = cancel.run_until_cancelled(whole_turn).await;
+        // A stop wins over a step that became ready with it, such as a stopped subagent.
+        let ending = tokio::select! {
+            biased;
+            () = cancel.cancelled() => None,
+            ending = whole_turn => Some(ending),
+        };
         if ending.is_none() {
             self.session.state.borrow_mut().working_quietly = false;
             if let Some(child) = self.foreground_child.take() {

@@ -133,3 +133,28 @@ fn a_log_replays_with_only_its_ids_changed() {
     assert_eq!(events(&host.seen), expected);
     assert_eq!(host.all("interaction/requestPermission").len(), 1);
 }
+
+#[test]
+fn a_hung_engine_reads_and_answers_nothing() {
+    let mid_turn = World::playing(json!([{"say": "Half"}, "hang"]));
+    let mut in_turn = mid_turn.session();
+    in_turn.send("go");
+    in_turn.until("text_delta");
+    let at_start = World::new("4.0", json!({"startup": "hang"}));
+    for (world, mut host) in [(&mid_turn, in_turn), (&at_start, at_start.start())] {
+        let request = json!({"id": "last", "method": "session/list"});
+        host.write(request.clone());
+        drop(host);
+        let log = world.read("log.jsonl").unwrap();
+        let last: Value = serde_json::from_str(log.lines().last().unwrap()).unwrap();
+        assert_eq!(last, json!({"dir": "in", "frame": request}));
+    }
+}
+
+#[test]
+fn a_babbling_engine_writes_no_frames() {
+    let world = World::new("4.0", json!({"startup": "babble"}));
+    let mut host = world.start();
+    host.write(json!({"id": 1, "method": "session/list"}));
+    assert!([(); 3].map(|()| host.next()).iter().all(Value::is_string));
+}

@@ -158,5 +158,30 @@ fn a_signal_ends_the_engine_with_its_code() {
     let world = World::new("4.0", json!({}));
     let mut host = world.session();
     kill(Pid::from_raw(host.child.id() as i32), nix::sys::signal::SIGTERM).unwrap();
+    // `wait` would close stdin, which ends the engine too.
+    let _stdin = host.child.stdin.take();
     assert_eq!(host.child.wait().unwrap().code(), Some(143));
+}
+
+#[test]
+fn a_stubborn_engine_outlives_a_signal() {
+    let world = World::new("4.0", json!({"ignore_shutdown": true}));
+    let mut host = world.session();
+    kill(Pid::from_raw(host.child.id() as i32), nix::sys::signal::SIGTERM).unwrap();
+    let response = host.turn("still there?");
+    host.child.kill().unwrap();
+    assert_eq!(response, "You said: still there?");
+}
+
+#[test]
+fn a_stop_closes_an_open_request_and_a_foreground_subagent() {
+    let world = delegating("3.14");
+    let mut host = world.session();
+    host.reply = None;
+    host.send("go");
+    host.until("permission.requested");
+    host.command("stop", json!({}));
+    assert_eq!(host.end()["resultType"], "cancelled");
+    assert_eq!(host.all("permission.resolved")[0]["decision"], "deny");
+    assert_eq!(host.on_session("session/subagents", json!({}))["ended"]["items"][0]["status"], "cancelled");
 }
