@@ -9,7 +9,7 @@ const HIDDEN: &str = "[hidden]";
 const SHORTEST_SECRET: usize = 8;
 
 /// A set of values that must never be shown. Cheap to clone.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub struct Mask {
     secrets: Arc<[String]>,
 }
@@ -43,6 +43,10 @@ impl Mask {
         text
     }
 
+    pub fn is_in(&self, bytes: &[u8]) -> bool {
+        self.secrets.iter().any(|secret| memchr::memmem::find(bytes, secret.as_bytes()).is_some())
+    }
+
     /// Masks one piece of a stream, in which a secret may span pieces.
     ///
     /// An ending that could begin a secret stays in `held` until the next piece
@@ -59,6 +63,15 @@ impl Mask {
             .unwrap_or(text.len());
         *held = text.split_off(undecided);
         text
+    }
+}
+
+/// Describes a fault in JSON that may hold secrets. The parser's own message quotes a misplaced string.
+pub fn without_values(error: &serde_json::Error) -> String {
+    let message = error.to_string();
+    match message.strip_prefix("invalid type: string ").and_then(|rest| rest.rsplit_once("\", expected ")) {
+        Some((_value, expected)) => format!("found a string, expected {expected}"),
+        None => message,
     }
 }
 

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::Context;
 use etcetera::BaseStrategy;
 
+use crate::engine::{Access, EngineSettings};
 use crate::store::Store;
 
 #[derive(Debug, Clone, clap::Args)]
@@ -26,4 +27,12 @@ impl StateDirArg {
     pub fn open(&self) -> anyhow::Result<Store> {
         Ok(Store::open(&self.path()?)?)
     }
+}
+
+/// The keys that a session would find. A command that starts no engine must still hide them.
+pub fn usual_access(store: &Store) -> anyhow::Result<Access> {
+    let mut settings = EngineSettings::default();
+    let variables = ["ZCODE_BRIDGE_API_KEY_ENV", "ZCODE_APPSERVER_KEY_ENV"];
+    settings.provider.key_variable = variables.into_iter().find_map(|name| std::env::var(name).ok());
+    Ok(Access::resolve(&settings, None, store.dir())?)
 }

@@ -48,6 +48,7 @@ pub(super) struct Connection {
     pub shared: Arc<watch::Sender<Shared>>,
     /// The end of what the engine wrote to standard error.
     pub last_words: watch::Receiver<String>,
+    pub end: CancellationToken,
     /// Cancelled once the engine and all that it started are gone.
     pub gone: CancellationToken,
 }
@@ -65,6 +66,7 @@ impl Connection {
             rpc: Rpc::new(stdin, leash.patience),
             shared: Arc::default(),
             last_words: last_words.clone(),
+            end: leash.end.clone(),
             gone: CancellationToken::new(),
         };
         let listener = Listener::new(connection.rpc.clone(), connection.shared.clone());

@@ -4,8 +4,6 @@ use std::time::Duration;
 
 use zcode_bridge_protocol::zcode::SessionId;
 
-use crate::store::StoreError;
-
 #[derive(Debug, thiserror::Error)]
 pub enum EngineError {
     #[error(
@@ -43,8 +41,6 @@ pub enum EngineError {
     Gone(String),
     #[error("cannot {action}: {cause}")]
     Io { action: String, cause: std::io::Error },
-    #[error(transparent)]
-    Store(#[from] StoreError),
 }
 
 impl EngineError {

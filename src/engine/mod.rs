@@ -4,6 +4,7 @@
 //! engine process serves one session.
 
 mod access;
+mod attachment;
 mod connection;
 mod desktop;
 mod error;
@@ -23,6 +24,7 @@ use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use access::{Access, DEFAULT_KEY_VARIABLE, KeyOrigin, LOGIN_FILE, ZAI_KEY_VARIABLE};
+pub use attachment::attach;
 pub use connection::{Heard, Leash};
 pub use error::EngineError;
 pub use event::*;
@@ -101,9 +103,10 @@ impl Engine {
         self.loader.generation
     }
 
-    /// A sentence that quotes the end of the engine's standard error, or nothing.
-    pub fn last_words(&self) -> String {
-        connection::quote(&self.loader.connection.last_words.borrow())
+    /// Ends the engine, and returns once it and all that it started are gone.
+    pub async fn end(&self) {
+        self.loader.connection.end.cancel();
+        self.loader.connection.gone.cancelled().await;
     }
 
     async fn tune(&self, tuning: &Tuning) -> Result<(), EngineError> {

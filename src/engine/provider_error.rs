@@ -143,6 +143,7 @@ pub(super) fn failed_turn(error: ErrorDetail, retry_after_ms: Option<f64>) -> Tu
             }
         }
     }
+    messages.push(error.underlying_error_message);
     let innermost = messages.iter().rfind(|message| !message.trim().is_empty());
     let message = innermost.cloned().unwrap_or_else(|| "no reason was given".to_owned());
     let all_text = || messages.iter().chain([&error.detail]);

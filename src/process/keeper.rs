@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::{FromRawFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitCode};
@@ -13,13 +12,12 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{self, Pid};
 use sysinfo::{ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
 
-use super::platform;
+use super::{platform, take_descriptor};
 
 /// The first argument that makes this executable a keeper.
 pub const ARGUMENT: &str = "__keep";
@@ -66,14 +64,7 @@ pub fn run(args: &[OsString]) -> ExitCode {
 
 /// Takes over the lifeline and the locks, in that order, and hides them from the program.
 fn inherit(descriptors: &str) -> io::Result<Vec<File>> {
-    let take = |number: &str| {
-        let fd: RawFd = number.parse().map_err(io::Error::other)?;
-        // SAFETY: the bridge opened this descriptor for us, and nothing else here uses it.
-        let file = unsafe { File::from_raw_fd(fd) };
-        fcntl(&file, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
-        Ok(file)
-    };
-    descriptors.split(',').map(take).collect()
+    descriptors.split(',').map(|number| take_descriptor(number.parse().map_err(io::Error::other)?)).collect()
 }
 
 fn keep(command: &mut Command, inherited: &[File]) -> io::Result<u8> {

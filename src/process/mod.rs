@@ -10,7 +10,7 @@ mod platform;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, PipeWriter};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -75,4 +75,21 @@ impl Tree {
         }
         Ok((command, Self { _lifeline: lifeline }))
     }
+}
+
+/// Blocks until the process that started us has ended. Fails where that cannot be watched.
+pub fn wait_for_parent_exit() -> io::Result<()> {
+    platform::wait_for_exit(rustix::process::getppid().ok_or(io::ErrorKind::NotFound)?)
+}
+
+/// Takes over a descriptor that our parent left open for us, and hides it from our children.
+pub fn take_descriptor(number: RawFd) -> io::Result<File> {
+    // SAFETY: only reads the descriptor's flags, and fails if it is not open.
+    if unsafe { nix::libc::fcntl(number, nix::libc::F_GETFD) } != 0 {
+        return Err(io::Error::other("no such descriptor was passed to this process"));
+    }
+    // SAFETY: it is open and has no close-on-exec flag. Everything that we open or take has that flag.
+    let file = unsafe { File::from_raw_fd(number) };
+    fcntl(&file, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
+    Ok(file)
 }

@@ -1,9 +1,12 @@
 //! What outlives a process: sessions, turns, saved file contents and locks.
 //!
-//! Any number of bridges may share one state directory. Every call blocks, and
-//! a write is on disk when it returns.
+//! Any number of bridges may share one state directory. Every call blocks.
 
+mod baselines;
+mod change_sets;
+mod contents;
 mod lock;
+mod occupancy;
 mod scratch;
 mod sessions;
 mod turns;
@@ -16,9 +19,12 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use rusqlite::{Connection, ErrorCode};
+use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
 
+pub use baselines::{SavedBaseline, TreeKey};
+pub use change_sets::{ChangeSet, Findings};
 pub use lock::FileLock;
+pub use occupancy::{Occupancy, Occupation};
 pub use scratch::Scratch;
 pub use sessions::{NewSession, SessionKey, SessionRecord};
 pub use turns::{Tokens, TurnClosing, TurnKey, TurnRecord};
@@ -28,6 +34,9 @@ const DATABASE: &str = "bridge.sqlite";
 /// "ZCBR": tells our database from another program's file of the same name.
 const APPLICATION_ID: i32 = 0x5A43_4252;
 const BUSY_WAIT: Duration = Duration::from_secs(30);
+const DAY: i64 = 24 * 60 * 60 * 1000;
+/// How long a saved look may be built on before every file is read, and saved, again.
+const TREE_LIFE: i64 = 7 * DAY;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -100,10 +109,16 @@ impl Store {
         Ok(path)
     }
 
+    /// The error for a record that cannot be decoded.
+    pub fn damaged(&self) -> StoreError {
+        StoreError::Damaged(self.dir.join(DATABASE))
+    }
+
     fn prepare(&self) -> Result<(), StoreError> {
         self.with(|db| {
             db.busy_timeout(BUSY_WAIT)?;
-            db.execute_batch("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
+            db.set_prepared_statement_cache_capacity(32);
+            db.execute_batch("PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = 16777216")
         })?;
         if self.has_schema()? {
             return Ok(());
@@ -114,6 +129,7 @@ impl Store {
             return Ok(());
         }
         self.with(|db| {
+            db.pragma_update(None, "auto_vacuum", "INCREMENTAL")?;
             db.pragma_update(None, "journal_mode", "WAL")?;
             let transaction = db.transaction()?;
             transaction.execute_batch(include_str!("schema.sql"))?;
@@ -142,8 +158,30 @@ impl Store {
         }
     }
 
-    /// Runs `work` on the database. A transaction that writes must begin as
-    /// `Immediate`, or it fails rather than waits when another bridge writes.
+    /// Commits `work`, and returns once it and all that was committed before it are on disk.
+    fn write<T>(&self, work: impl FnOnce(&Transaction<'_>) -> rusqlite::Result<T>) -> Result<T, StoreError> {
+        self.transaction("PRAGMA synchronous = FULL", work)
+    }
+
+    /// Commits `work` without waiting for the disk. It survives our death at once, and a power cut after the next `write`.
+    fn write_lazily<T>(&self, work: impl FnOnce(&Transaction<'_>) -> rusqlite::Result<T>) -> Result<T, StoreError> {
+        self.transaction("PRAGMA synchronous = NORMAL", work)
+    }
+
+    fn transaction<T>(
+        &self,
+        durability: &str,
+        work: impl FnOnce(&Transaction<'_>) -> rusqlite::Result<T>,
+    ) -> Result<T, StoreError> {
+        self.with(|db| {
+            db.execute_batch(durability)?;
+            // A transaction that began by reading would fail, rather than wait, when another bridge writes.
+            let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let outcome = work(&transaction)?;
+            transaction.commit().map(|()| outcome)
+        })
+    }
+
     fn with<T>(&self, work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T, StoreError> {
         let mut connection = self.connection.lock().unwrap_or_else(PoisonError::into_inner);
         work(&mut connection).map_err(|cause| StoreError::database(self.dir.join(DATABASE), cause))

@@ -36,3 +36,66 @@ CREATE TABLE turns (
     PRIMARY KEY (session, number)
 ) STRICT;
 CREATE INDEX unfinished_turns ON turns (session) WHERE finished_at IS NULL;
+
+-- Saved file contents, by git's id for them. The bytes lie apart so that `used_at` is cheap to set.
+CREATE TABLE contents (
+    key     INTEGER PRIMARY KEY,
+    id      BLOB NOT NULL UNIQUE,
+    size    INTEGER NOT NULL,
+    used_at INTEGER NOT NULL
+) STRICT;
+CREATE TABLE content_bytes (
+    key   INTEGER PRIMARY KEY REFERENCES contents ON DELETE CASCADE,
+    bytes BLOB NOT NULL
+) STRICT;
+CREATE TABLE pruning (pruned_at INTEGER NOT NULL) STRICT;
+INSERT INTO pruning VALUES (0);
+
+-- Whole looks at a workspace. A turn's baseline is one of these and what differs from it.
+CREATE TABLE trees (
+    key       INTEGER PRIMARY KEY AUTOINCREMENT,
+    workspace TEXT NOT NULL,
+    read_at   INTEGER NOT NULL, -- when its oldest contents were saved; 0 if some may be gone
+    bytes     BLOB NOT NULL
+) STRICT;
+CREATE INDEX trees_by_workspace ON trees (workspace);
+
+-- One row for each open turn.
+CREATE TABLE baselines (
+    session INTEGER NOT NULL,
+    number  INTEGER NOT NULL,
+    tree    INTEGER REFERENCES trees, -- null if the workspace is not tracked
+    rest    BLOB NOT NULL,
+    audit   TEXT,                     -- JSON, once the turn's changes are recorded
+    PRIMARY KEY (session, number),
+    FOREIGN KEY (session, number) REFERENCES turns
+) STRICT;
+
+-- One row for each turn that changed files.
+CREATE TABLE change_sets (
+    session    INTEGER NOT NULL,
+    number     INTEGER NOT NULL,
+    shared     INTEGER NOT NULL,           -- someone else may have made some of the changes
+    undone     INTEGER NOT NULL DEFAULT 0,
+    unfinished INTEGER NOT NULL DEFAULT 0, -- an undo or redo has begun to move files
+    notice     TEXT,                       -- what the agent has yet to be told of that
+    changes    BLOB NOT NULL,
+    PRIMARY KEY (session, number),
+    FOREIGN KEY (session, number) REFERENCES turns
+) STRICT;
+CREATE INDEX unfinished_undos ON change_sets (session) WHERE unfinished;
+CREATE INDEX untold_undos ON change_sets (session) WHERE notice IS NOT NULL;
+
+-- What one turn's verdict means for the next: rejected changes, and a packet whose file was tampered with.
+CREATE TABLE carried (
+    session INTEGER PRIMARY KEY REFERENCES sessions,
+    json    TEXT NOT NULL
+) STRICT;
+
+-- Who is at work in which directory. A row counts while its holder's lock is taken.
+CREATE TABLE occupants (
+    holder     TEXT PRIMARY KEY,
+    workspace  TEXT NOT NULL,
+    access     INTEGER NOT NULL, -- 0 reads, 1 writes, 2 writes alone
+    overlapped INTEGER NOT NULL
+) STRICT;

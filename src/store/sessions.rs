@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use rusqlite::{Params, Row, TransactionBehavior, params};
+use rusqlite::{Params, Row, params};
 
 use super::{FileLock, Store, StoreError, now, timestamp};
 
@@ -35,51 +35,44 @@ pub struct NewSession<'a> {
     /// An id of the client's choosing that should lead here too.
     pub alias: Option<&'a str>,
     pub began: bool,
+    pub settings: &'a str,
 }
 
 impl<'a> NewSession<'a> {
     pub fn new(id: &'a str, workspace: &'a Path) -> Self {
-        Self { id, workspace, name: None, alias: None, began: false }
+        Self { id, workspace, name: None, alias: None, began: false, settings: "{}" }
     }
 }
 
 impl Store {
     /// Records a session, or returns the key of the one that has this id already.
     pub fn add_session(&self, new: NewSession<'_>) -> Result<SessionKey, StoreError> {
-        self.with(|db| {
-            let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            let key = transaction.query_row(
+        self.write(|db| {
+            let key = db.query_row(
                 "INSERT INTO sessions (id, name, workspace, settings, began, created_at, updated_at)
-                 VALUES (?1, ?2, ?3, '{}', ?4, ?5, ?5)
+                 VALUES (?1, ?2, ?3, ?6, ?4, ?5, ?5)
                  ON CONFLICT (id) DO UPDATE SET updated_at = ?5 RETURNING key",
-                params![new.id, new.name, new.workspace.to_string_lossy(), new.began, now()],
+                params![new.id, new.name, new.workspace.to_string_lossy(), new.began, now(), new.settings],
                 |row| row.get(0),
             )?;
             if let Some(alias) = new.alias {
-                transaction.execute("INSERT INTO aliases VALUES (?1, ?2)", params![alias, key])?;
+                db.execute("INSERT INTO aliases VALUES (?1, ?2)", params![alias, key])?;
             }
-            transaction.commit()?;
             Ok(SessionKey(key))
         })
     }
 
     /// Gives a session a new engine id. The old one still leads to it.
     pub fn replace_session_id(&self, key: SessionKey, id: &str) -> Result<(), StoreError> {
-        self.with(|db| {
-            let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            transaction.execute("INSERT INTO aliases SELECT id, key FROM sessions WHERE key = ?1", [key.0])?;
-            transaction.execute("UPDATE sessions SET id = ?2 WHERE key = ?1", params![key.0, id])?;
-            transaction.commit()
+        self.write(|db| {
+            db.execute("INSERT INTO aliases SELECT id, key FROM sessions WHERE key = ?1", [key.0])?;
+            db.execute("UPDATE sessions SET id = ?2 WHERE key = ?1", params![key.0, id])?;
+            Ok(())
         })
     }
 
     pub fn rename_session(&self, key: SessionKey, name: &str) -> Result<(), StoreError> {
         self.update_session("UPDATE sessions SET name = ?2 WHERE key = ?1", params![key.0, name])
-    }
-
-    pub fn save_session_settings(&self, key: SessionKey, settings: &str) -> Result<(), StoreError> {
-        let sql = "UPDATE sessions SET settings = ?2 WHERE key = ?1 AND settings != ?2";
-        self.update_session(sql, params![key.0, settings])
     }
 
     /// Notes that the engine has stored the conversation, which it does as its first turn begins.
@@ -137,7 +130,7 @@ impl Store {
     }
 
     fn update_session(&self, sql: &str, params: impl Params) -> Result<(), StoreError> {
-        self.with(|db| db.execute(sql, params).map(drop))
+        self.write(|db| db.execute(sql, params).map(drop))
     }
 
     fn select_sessions(&self, filter: &str, params: impl Params) -> Result<Vec<SessionRecord>, StoreError> {

@@ -4,7 +4,7 @@
 use std::ops::AddAssign;
 
 use jiff::Timestamp;
-use rusqlite::{Params, Row, TransactionBehavior, params};
+use rusqlite::{Params, Row, params};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -60,26 +60,22 @@ pub struct TurnRecord {
 }
 
 impl Store {
-    /// Opens the session's next turn. `message_id` is the client's id for the prompt.
+    /// Opens the session's next turn; saving its baseline puts it on disk. `message_id` is the client's id for the prompt.
     pub fn open_turn(
         &self,
         session: SessionKey,
         prompt: &str,
         message_id: Option<&str>,
     ) -> Result<TurnKey, StoreError> {
-        self.with(|db| {
-            let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            let number = transaction
+        self.write_lazily(|db| {
+            let number = db
                 .prepare_cached(
                     "INSERT INTO turns (session, number, prompt, message_id, started_at)
                      VALUES (?1, 1 + coalesce((SELECT max(number) FROM turns WHERE session = ?1), 0), ?2, ?3, ?4)
                      RETURNING number",
                 )?
                 .query_row(params![session.0, prompt, message_id, now()], |row| row.get(0))?;
-            transaction
-                .prepare_cached("UPDATE sessions SET updated_at = ?2 WHERE key = ?1")?
-                .execute([session.0, now()])?;
-            transaction.commit()?;
+            db.prepare_cached("UPDATE sessions SET updated_at = ?2 WHERE key = ?1")?.execute([session.0, now()])?;
             Ok(TurnKey { session, number })
         })
     }
@@ -88,7 +84,9 @@ impl Store {
         let TurnClosing { state, model, tokens, report } = closing;
         let [input, output, read, write] = [tokens.input, tokens.output, tokens.cache_read, tokens.cache_write]
             .map(|count| i64::try_from(count).unwrap_or(i64::MAX));
-        self.with(|db| {
+        self.write(|db| {
+            db.prepare_cached("DELETE FROM baselines WHERE session = ?1 AND number = ?2")?
+                .execute(params![turn.session.0, turn.number])?;
             db.prepare_cached(
                 "UPDATE turns SET finished_at = ?3, state = ?4, model = ?5, report = ?6, input_tokens = ?7,
                      output_tokens = ?8, cache_read_tokens = ?9, cache_write_tokens = ?10

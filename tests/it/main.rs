@@ -2,5 +2,10 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod control;
+mod conversation;
+mod faults;
+mod late_work;
 mod process_tree;
+mod start_up;
 mod support;

@@ -105,6 +105,8 @@ lenient! {
         pub code: Option<Code>,
         pub message: String,
         pub detail: String,
+        /// The innermost cause. Older engines give the whole chain in `cause` instead.
+        pub underlying_error_message: String,
         pub cause: Option<Cause>,
         pub attribution: Attribution,
     }

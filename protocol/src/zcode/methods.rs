@@ -349,7 +349,18 @@ pub struct Attachment {
 pub enum AttachmentKind {
     Image,
     Pdf,
+    /// Text.
     File,
+}
+
+impl AttachmentKind {
+    pub fn of(mime_type: &str) -> Self {
+        match mime_type {
+            "application/pdf" => Self::Pdf,
+            _ if mime_type.starts_with("image/") => Self::Image,
+            _ => Self::File,
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]

@@ -1,6 +1,10 @@
 //! What the tests share.
 
+mod stage;
+
 use std::process::Command;
+
+pub use stage::*;
 
 /// Whether a process has ended. One that only waits to be collected has.
 pub fn is_gone(pid: u32) -> bool {

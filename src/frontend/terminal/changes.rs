@@ -1,0 +1,21 @@
+//! Diffs and undos, for a person.
+
+use super::text::{DIM, Style, YELLOW, paint, paint_diff};
+use crate::supervisor::{Direction, Moved};
+use crate::workflows::diff::FileDiff;
+
+pub fn changes(files: &[FileDiff]) -> String {
+    match files {
+        [] => paint(DIM, "No files were changed."),
+        _ => files.iter().map(|file| paint_diff(&file.patch)).collect::<Vec<_>>().join("\n"),
+    }
+}
+
+pub fn undone(moved: &Moved) -> String {
+    let verb = if moved.direction == Direction::Undo { "Undid" } else { "Redid" };
+    let restored = moved.restored.iter().map(|file| paint(Style::new(), format!("  restored {file}")));
+    let skipped =
+        moved.skipped.iter().map(|skipped| paint(YELLOW, format!("  left     {}: {}", skipped.file, skipped.reason)));
+    let title = format!("{verb} {}turn {}.", if moved.skipped.is_empty() { "" } else { "part of " }, moved.turn);
+    [title].into_iter().chain(restored).chain(skipped).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,70 @@
+//! Text for a terminal.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use anstyle::AnsiColor;
+pub use anstyle::Style;
+
+pub const DIM: Style = Style::new().dimmed();
+pub const BOLD: Style = Style::new().bold();
+pub const GREEN: Style = AnsiColor::Green.on_default();
+pub const RED: Style = AnsiColor::Red.on_default();
+pub const YELLOW: Style = AnsiColor::Yellow.on_default();
+pub const CYAN: Style = AnsiColor::Cyan.on_default();
+
+/// Shows control codes as symbols, so that text from the agent or from a file cannot drive the terminal.
+pub fn harmless(text: &str) -> String {
+    let show = |c: char| match c {
+        '\n' | '\t' => c,
+        '\0'..='\x1f' => char::from_u32(0x2400 + u32::from(c)).unwrap_or(char::REPLACEMENT_CHARACTER),
+        // The last two ranges reorder what follows them, which can disguise a command.
+        '\x7f'..='\u{9f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => char::REPLACEMENT_CHARACTER,
+        _ => c,
+    };
+    text.replace("\r\n", "\n").chars().map(show).collect()
+}
+
+/// Makes `text` harmless and gives it a style, which `anstream` removes where colour is not wanted.
+pub fn paint(style: Style, text: impl Display) -> String {
+    format!("{style}{}{style:#}", harmless(&text.to_string()))
+}
+
+/// Colours a unified diff.
+pub fn paint_diff(diff: &str) -> String {
+    let style = |line: &str| match line.as_bytes() {
+        [b'+', b'+', b'+', b' ', ..] | [b'-', b'-', b'-', b' ', ..] | [b'd', b'i', b'f', b'f', ..] => BOLD,
+        [b'+', ..] => GREEN,
+        [b'-', ..] => RED,
+        [b'@', ..] => CYAN,
+        _ => Style::new(),
+    };
+    diff.lines().map(|line| paint(style(line), line)).collect::<Vec<_>>().join("\n")
+}
+
+/// Such as `950`, `12.3k` or `1.2M`.
+pub fn count(number: u64) -> String {
+    match number {
+        0..1000 => number.to_string(),
+        1000..999_950 => format!("{:.1}k", number as f64 / 1e3),
+        _ => format!("{:.1}M", number as f64 / 1e6),
+    }
+}
+
+/// Such as `0.4 s` or `3 min 5 s`.
+pub fn duration(time: Duration) -> String {
+    match time.as_secs() {
+        0..60 => format!("{:.1} s", time.as_secs_f32()),
+        seconds => format!("{} min {} s", seconds / 60, seconds % 60),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_control_code_survives() {
+        assert_eq!(harmless("a\x1b[2J\x07\rb\r\n\tc\u{9b}\u{202e}é"), "a␛[2J␇␍b\n\tc\u{fffd}\u{fffd}é");
+    }
+}

@@ -1,0 +1,309 @@
+//! The machine as data: inputs at given seconds, and the effects that must follow.
+
+use std::time::{Duration, Instant};
+
+use super::{Begun, Effect, Input, MAX_QUEUED_PROMPTS, Machine};
+use crate::engine::*;
+use crate::session::policy::{Refusal, Ruling};
+use crate::session::{Activity, Block, Limits, Prompt, SessionEvent};
+use crate::supervisor::Audit;
+
+pub fn event(turn: &str, kind: EventKind) -> Input {
+    Input::Engine(EngineEvent { turn: Some(TurnId(turn.into())), kind }, Ruling::Allow)
+}
+
+pub fn call(name: &str) -> ToolCall {
+    ToolCall { id: ToolCallId("call".into()), name: name.into(), input: serde_json::json!({}), parent: None }
+}
+
+pub fn failing_audit() -> Audit {
+    serde_json::from_value(serde_json::json!({
+        "changed_files": {"added": ["a"], "modified": [], "deleted": []},
+        "violations": [{"type": "validation_failed", "returncode": 1}],
+        "changed_count": 1,
+        "validation": {"ok": false, "returncode": 1, "stdout_tail": "", "stderr_tail": ""},
+    }))
+    .unwrap()
+}
+
+pub fn overloaded() -> ProviderError {
+    serde_json::from_str(r#"{"kind": "overload", "retryable": true, "message": ""}"#).unwrap()
+}
+
+/// The machine's `n`th input id. The first names the prompt.
+fn id(n: u128) -> InputId {
+    InputId(uuid::Uuid::from_u128(n).to_string())
+}
+
+fn prompt(steer: bool) -> Input {
+    Input::Prompt(Box::new(Prompt { steer, ..Prompt::new("text") }))
+}
+
+fn progress(progress: Progress) -> Input {
+    event("t", EventKind::Progress(progress))
+}
+
+fn text(turn: &str, text: &str) -> Input {
+    event(turn, EventKind::Progress(Progress::Text(text.into())))
+}
+
+fn woken(turn: &str) -> Input {
+    event(turn, EventKind::TurnStarted { input: Some(InputId("its own".into())), by_engine: true })
+}
+
+fn ended(turn: &str, end: TurnEnd) -> Input {
+    event(turn, EventKind::TurnEnded { input: None, end, tokens: None })
+}
+
+fn completed(turn: &str) -> Input {
+    ended(turn, TurnEnd::Completed { response: String::new() })
+}
+
+fn task(is_subagent: bool, running: bool) -> Input {
+    event("t", EventKind::Task(Task { id: TaskId("task".into()), call: None, is_subagent, running }))
+}
+
+fn request(turn: &str, ruling: fn(Refusal) -> Ruling) -> Input {
+    let kind =
+        EventKind::Request(Request { id: RequestId("r".into()), kind: RequestKind::Permission, call: call("Bash") });
+    Input::Engine(
+        EngineEvent { turn: Some(TurnId(turn.into())), kind },
+        ruling(Refusal { reason: "no".into(), remedy: String::new() }),
+    )
+}
+
+fn ask() -> Input {
+    request("t", |otherwise| Ruling::Ask { otherwise })
+}
+
+fn probed(n: u128, busy: bool, odometer: u64, answer: Option<&str>) -> Input {
+    Input::Probed(
+        id(n),
+        Ok(Some(Status { busy, odometer: [odometer; 4], answer: answer.map(Into::into), ..Status::default() })),
+    )
+}
+
+fn passed() -> Input {
+    Input::Audited(Box::default())
+}
+
+const CANCEL: Input = Input::Cancel { queued_too: false };
+
+fn gone() -> Input {
+    Input::Gone(String::new())
+}
+
+/// An effect in a word or two, or `None` for one that is only for show.
+fn name(effect: &Effect) -> Option<String> {
+    let variant = |debug: String| debug.split(['(', ' ']).next().unwrap().to_owned();
+    Some(match effect {
+        Effect::Emit(SessionEvent::Activity(Activity::Block(Block::Text(text)))) => format!("say:{text}"),
+        Effect::Emit(SessionEvent::Activity(Activity::ToolResult { .. })) => "ToolResult".into(),
+        Effect::Emit(SessionEvent::Activity(_) | SessionEvent::PromptTaken { .. }) | Effect::MarkBegun => return None,
+        Effect::Emit(SessionEvent::Notice(notice)) => format!("{:?}", notice.subtype),
+        Effect::Emit(SessionEvent::TurnEnded(report)) | Effect::Record(report) => {
+            let verb = if matches!(effect, Effect::Record(_)) { "Record" } else { "Result" };
+            format!(
+                "{verb}:{}",
+                report.failure.as_ref().map_or(report.state().to_string(), |f| format!("{:?}", f.kind))
+            )
+        }
+        Effect::Emit(event) => variant(format!("{event:?}")),
+        Effect::Answer(_, _, answer) => variant(format!("{answer:?}")),
+        Effect::Audit(facts) if facts.validate => "Validate".into(),
+        other => variant(format!("{other:?}")),
+    })
+}
+
+/// Brings a turn under a packet as far as its submission, then plays `script`.
+#[track_caller]
+fn check_submitted(script: impl IntoIterator<Item = (u64, Input)>, expected: &str) {
+    let start = Instant::now();
+    let mut machine = Machine::new(Limits { max_repairs: 1, ..Limits::default() }, true, 0, start);
+    let submission = Submission::Prompt { text: String::new(), attachments: Vec::new() };
+    for input in [prompt(false), Input::Started(Ok(())), Input::Begun(Ok(Begun { submission, under_packet: true }))] {
+        machine.handle(input, start);
+    }
+    let mut effects = Vec::new();
+    for (seconds, input) in script {
+        let now = start + Duration::from_secs(seconds);
+        // As the driver does, tick only when the machine has asked for it.
+        if !matches!(input, Input::Tick) || machine.deadline().is_some_and(|deadline| deadline <= now) {
+            effects.extend(machine.handle(input, now).iter().filter_map(name));
+        }
+    }
+    assert_eq!(effects.join(" "), expected);
+}
+
+fn accepted() -> Input {
+    Input::Submitted(id(1), Ok(Some(Revision(5))))
+}
+
+fn started() -> Input {
+    event("t", EventKind::TurnStarted { input: Some(id(1)), by_engine: false })
+}
+
+/// As [`check_submitted`], once the engine has begun the turn `t`.
+#[track_caller]
+fn check(script: impl IntoIterator<Item = (u64, Input)>, expected: &str) {
+    check_submitted([(0, accepted()), (0, started())].into_iter().chain(script), expected);
+}
+
+#[test]
+fn an_ignored_cancel_ends_the_engine_before_the_audit() {
+    check([(0, CANCEL), (5, Input::Tick), (5, text("t", "late"))], "Stop");
+    check([(0, CANCEL), (6, Input::Tick), (7, gone()), (7, passed())], "Stop EndEngine Audit Record:Cancelled");
+}
+
+#[test]
+fn a_cancel_stands_even_if_the_engine_completes() {
+    check([(0, CANCEL), (0, completed("t")), (0, passed())], "Stop Audit Record:Cancelled");
+    check([(0, completed("t")), (0, CANCEL), (0, passed())], "Validate Hurry Record:Cancelled");
+}
+
+#[test]
+fn a_stop_is_repeated_once_the_prompt_is_known_to_have_arrived() {
+    check_submitted([(0, CANCEL), (0, accepted()), (0, started())], "Hurry Stop Stop Stop");
+    check_submitted([(0, CANCEL), (0, Input::Submitted(id(1), Ok(None)))], "Hurry Stop Audit");
+}
+
+#[test]
+fn a_command_that_a_stop_leaves_running_ends_with_the_engine() {
+    let running =
+        [(0, progress(Progress::ToolCalled(call("Bash")))), (0, progress(Progress::ToolStarted(call("").id)))];
+    let stopped = [(0, CANCEL), (0, ended("t", TurnEnd::Cancelled)), (0, gone())];
+    check(running.into_iter().chain(stopped), "Stop EndEngine ToolResult Audit");
+}
+
+#[test]
+fn a_prompt_dies_early_only_by_a_later_revision() {
+    let failed = |revision| event("", EventKind::PromptFailed(Revision(revision)));
+    check_submitted([(0, failed(5)), (0, accepted())], "");
+    check_submitted([(0, failed(6)), (0, accepted()), (0, passed())], "Audit Record:Engine");
+}
+
+#[test]
+fn another_turns_events_neither_fill_nor_end_this_one() {
+    check([(0, text("old", "stale")), (0, request("old", |_| Ruling::Allow)), (0, completed("old"))], "Deny");
+}
+
+#[test]
+fn waiting_for_an_answer_does_not_count_against_the_time_limit() {
+    let answer = Input::Answer(RequestId("r".into()), Answer::Allow);
+    let script = [(0, ask()), (5000, Input::Tick), (5000, answer), (5899, text("t", "")), (5899, Input::Tick)];
+    check(script.clone(), "Asked Allow");
+    check(
+        script.into_iter().chain([(5900, Input::Tick), (5900, gone()), (5900, passed())]),
+        "Asked Allow Stop EngineLost ToolResult Audit Record:TimedOut",
+    );
+}
+
+#[test]
+fn an_open_request_is_withdrawn_and_denied_when_nobody_can_answer() {
+    check([(0, ask()), (0, CANCEL)], "Asked AskWithdrawn Deny Stop");
+    check([(0, ask()), (0, Input::NobodyToAsk), (0, ask())], "Asked AskWithdrawn Deny Deny");
+    check([(0, ask()), (0, event("t", EventKind::RequestSettled(RequestId("r".into()))))], "Asked AskWithdrawn");
+}
+
+#[test]
+fn a_denied_call_that_starts_anyway_fails_the_turn() {
+    let script = [
+        (0, request("t", Ruling::Deny)),
+        (0, progress(Progress::ToolStarted(call("").id))),
+        (0, gone()),
+        (0, passed()),
+    ];
+    check(script, "Deny Stop EngineLost ToolResult Audit Record:Breach");
+}
+
+#[test]
+fn a_quiet_turn_stalls_only_when_its_counters_stand_still() {
+    let quiet = |last| {
+        [(30, Input::Tick), (30, probed(2, true, 1, None)), (600, Input::Tick), (600, probed(3, true, last, None))]
+    };
+    check(quiet(2), "Probe Probe");
+    check(
+        quiet(1).into_iter().chain([(600, gone()), (600, passed())]),
+        "Probe Probe Stop EngineLost Audit Record:Stalled",
+    );
+}
+
+#[test]
+fn a_turn_with_no_closing_event_is_settled_from_the_engines_status() {
+    let idle = |answer| [(30, Input::Tick), (30, probed(2, false, 1, answer)), (30, gone()), (30, passed())];
+    check(idle(Some("done")), "Probe say:done EndEngine Validate Record:success");
+    check(idle(None), "Probe EndEngine Audit Record:EngineLost");
+    check([(30, Input::Tick), (30, text("t", "")), (30, probed(2, false, 1, None))], "Probe");
+}
+
+#[test]
+fn the_result_waits_for_a_background_subagent_and_the_turn_that_it_wakes() {
+    let waiting = [(0, task(true, true)), (0, completed("t")), (9, task(true, false)), (10, Input::Tick)];
+    check(waiting.clone(), "");
+    check(
+        waiting.clone().into_iter().chain([
+            (10, woken("w")),
+            (12, Input::Tick),
+            (12, text("w", "read")),
+            (12, completed("w")),
+        ]),
+        "say:read Validate",
+    );
+    check(waiting.into_iter().chain([(11, Input::Tick)]), "Validate");
+}
+
+#[test]
+fn under_a_packet_background_commands_end_before_the_audit() {
+    check([(0, task(false, true)), (0, completed("t")), (1, task(false, false))], "CancelTask Validate");
+    check(
+        [(0, task(false, true)), (0, completed("t")), (6, Input::Tick), (6, gone()), (6, passed())],
+        "CancelTask EndEngine Validate Record:success",
+    );
+}
+
+#[test]
+fn a_turn_that_nobody_asked_for_is_stopped_and_holds_back_the_next() {
+    let idle =
+        [(0, completed("t")), (0, passed()), (0, Input::Recorded(Box::default())), (0, woken("w")), (0, prompt(false))];
+    let before = "Validate Record:success Result:audit_failed UnownedTurn Stop";
+    check(
+        idle.clone().into_iter().chain([(0, request("w", |_| Ruling::Allow)), (1, completed("w"))]),
+        &format!("{before} Deny Begin"),
+    );
+    check(idle.into_iter().chain([(6, Input::Tick), (6, gone())]), &format!("{before} EndEngine StartEngine"));
+}
+
+#[test]
+fn failed_validation_is_repaired_as_often_as_allowed() {
+    let rejected = || Input::Audited(Box::new(failing_audit()));
+    let again = event("u", EventKind::TurnStarted { input: Some(id(2)), by_engine: false });
+    let script = [(0, completed("t")), (0, rejected()), (0, again), (0, completed("u")), (0, rejected())];
+    check(script, "Validate Repair Submit Validate Record:audit_failed");
+}
+
+#[test]
+fn steering_text_is_waited_for_or_run_alone_but_never_left_in_the_engine() {
+    check([(0, prompt(true)), (0, event("t", EventKind::InputJoined(id(2)))), (0, completed("t"))], "Steer Validate");
+    check([(0, prompt(true)), (0, completed("t"))], "Steer");
+    check([(0, prompt(true)), (0, CANCEL), (0, ended("t", TurnEnd::Cancelled))], "Steer Stop EndEngine");
+    let refused = [
+        (0, prompt(true)),
+        (0, Input::Steered(id(2), Ok(false))),
+        (0, completed("t")),
+        (0, Input::Recorded(Box::default())),
+    ];
+    check(refused, "Steer Validate Result:audit_failed Begin");
+}
+
+#[test]
+fn a_signal_answers_every_prompt_without_an_audit() {
+    check(
+        [(0, prompt(false)), (0, Input::Abort), (1, gone())],
+        "Hurry Result:Signalled Result:Signalled EndEngine Exit",
+    );
+}
+
+#[test]
+fn a_prompt_past_the_queues_limit_is_refused_at_once() {
+    check((0..=MAX_QUEUED_PROMPTS).map(|_| (0, prompt(false))), "Result:Overflow");
+}

@@ -1,0 +1,23 @@
+//! Judges each turn by the files: its packet, its baseline, the audit and validation.
+
+mod audit;
+mod baseline;
+mod inspection;
+mod packet;
+mod prompt;
+mod rules;
+mod secrets;
+mod turn;
+mod undo;
+mod validation;
+mod vision;
+
+pub use audit::{Audit, ChangedFiles, Finding, LineCounts};
+pub use baseline::{Baseline, Surveyor};
+pub use inspection::Inspection;
+pub use packet::{Packet, PacketDraft, PacketError, PacketMode, WorkerFinalization, WorkspaceKind};
+pub use secrets::{Secret, find_secrets};
+pub use turn::{BeginError, Begun, ENGINE_PLANS, Facts, OnReject, Options, PacketSource, Rules, Supervisor, watch};
+pub use undo::{Direction, Moved, SkippedFile, changes_of, finish_interrupted_undos, move_files};
+pub use validation::{Validation, Validator};
+pub use vision::{ColorSample, Vision};

@@ -1,0 +1,75 @@
+//! Git's own state, read from its files so that no process has to be started.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::git::{Repo, read_regular};
+use super::{BlobId, Tree, display};
+
+/// A digest of each part, by a name such as `HEAD` or `vendor/lib: hooks/pre-commit`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GitState(BTreeMap<String, BlobId>);
+
+impl GitState {
+    /// The state, now, of the repositories that `tree` knows.
+    pub fn read(root: &Path, tree: &Tree) -> Self {
+        let mut state = Self::default();
+        for (place, repo) in &tree.repos {
+            let prefix = if place.as_os_str().is_empty() { String::new() } else { format!("{}: ", display(place)) };
+            let pointer = read_regular(&root.join(place).join(".git")).map(|bytes| (".git".to_owned(), bytes));
+            for (name, bytes) in parts(repo).into_iter().chain(pointer) {
+                state.0.insert(format!("{prefix}{name}"), BlobId::of(&bytes));
+            }
+        }
+        state
+    }
+
+    /// The names of the parts that differ.
+    pub fn changes_since(&self, earlier: &Self) -> Vec<String> {
+        let mut names: Vec<&String> =
+            self.0.keys().chain(earlier.0.keys()).filter(|name| self.0.get(*name) != earlier.0.get(*name)).collect();
+        names.sort();
+        names.dedup();
+        names.into_iter().cloned().collect()
+    }
+}
+
+fn parts(Repo { git_dir, common_dir, .. }: &Repo) -> Vec<(String, Vec<u8>)> {
+    let head = read_regular(&git_dir.join("HEAD"));
+    let branch = head.as_ref().and_then(|head| str::from_utf8(head).ok()?.trim().strip_prefix("ref: "));
+    let mut parts = vec![
+        ("branch".to_owned(), branch.and_then(|branch| reference(common_dir, branch))),
+        // Its log is the list of stashes.
+        ("stash".to_owned(), read_regular(&common_dir.join("logs/refs/stash"))),
+        ("refs".to_owned(), read_regular(&git_dir.join("reftable/tables.list"))),
+        ("config.worktree".to_owned(), read_regular(&git_dir.join("config.worktree"))),
+        ("HEAD".to_owned(), head.clone()),
+    ];
+    parts.extend(
+        ["config", "info/exclude", "info/attributes"]
+            .map(|name| (name.to_owned(), read_regular(&common_dir.join(name)))),
+    );
+    for hook in fs::read_dir(common_dir.join("hooks")).into_iter().flatten().flatten() {
+        let (name, path) = (hook.file_name().to_string_lossy().into_owned(), hook.path());
+        if !name.ends_with(".sample") {
+            let mode = hook.metadata().map_or(0, |hook| hook.mode()).to_le_bytes();
+            let target = fs::read_link(&path).unwrap_or_default();
+            let bytes =
+                [&mode, target.as_os_str().as_encoded_bytes(), &read_regular(&path).unwrap_or_default()].concat();
+            parts.push((format!("hooks/{name}"), Some(bytes)));
+        }
+    }
+    parts.into_iter().filter_map(|(name, bytes)| Some((name, bytes?))).collect()
+}
+
+/// The commit that a branch is at. It is the same whether or not git has packed the reference.
+fn reference(common_dir: &Path, name: &str) -> Option<Vec<u8>> {
+    read_regular(&common_dir.join(name)).map(|loose| loose.trim_ascii().to_vec()).or_else(|| {
+        let (packed, ending) = (read_regular(&common_dir.join("packed-refs"))?, format!(" {name}"));
+        packed.split(|&byte| byte == b'\n').find_map(|line| Some(line.strip_suffix(ending.as_bytes())?.to_vec()))
+    })
+}
