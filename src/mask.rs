@@ -43,8 +43,9 @@ impl Mask {
         text
     }
 
-    pub fn is_in(&self, bytes: &[u8]) -> bool {
-        self.secrets.iter().any(|secret| memchr::memmem::find(bytes, secret.as_bytes()).is_some())
+    /// Where in `bytes` a secret is, if any is.
+    pub fn find(&self, bytes: &[u8]) -> Option<usize> {
+        self.secrets.iter().find_map(|secret| memchr::memmem::find(bytes, secret.as_bytes()))
     }
 
     /// Masks one piece of a stream, in which a secret may span pieces.

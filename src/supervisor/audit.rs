@@ -81,7 +81,8 @@ pub enum Finding {
     ValidationFailed {
         returncode: i32,
     },
-    LinkLeavesWorkspace {
+    /// A link that leads out of the workspace, or that takes the place of an allowed path.
+    UnsafeLink {
         files: Vec<String>,
     },
     /// A FIFO, socket or device.
@@ -119,7 +120,7 @@ impl Finding {
         match self {
             Self::OutsideAllowedFiles { files }
             | Self::ForbiddenFilesChanged { files }
-            | Self::LinkLeavesWorkspace { files }
+            | Self::UnsafeLink { files }
             | Self::SpecialFile { files }
             | Self::ReadOnlyTurnWrote { files }
             | Self::RejectedChangesRemain { files }
@@ -156,7 +157,7 @@ impl fmt::Display for Finding {
             }
             Self::OutsideAllowedFiles { files } => ("files outside the scope changed", files),
             Self::ForbiddenFilesChanged { files } => ("forbidden files changed", files),
-            Self::LinkLeavesWorkspace { files } => ("new links lead out of the workspace", files),
+            Self::UnsafeLink { files } => ("links lead out of the workspace or the scope", files),
             Self::SpecialFile { files } => ("special files were made", files),
             Self::GitStateChanged { parts } => ("git's own state changed", parts),
             Self::ReadOnlyTurnWrote { files } => ("a read-only turn changed files", files),

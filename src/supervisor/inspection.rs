@@ -149,7 +149,8 @@ impl Inspection {
             let before = existed.then(Version::unknown);
             self.changes.insert(path.clone(), Change::new(path, before, after));
         }
-        let unwatched = self.last.gaps(&self.baseline.tree).unwatched;
+        let mut unwatched = self.last.gaps(&self.baseline.tree).unwatched;
+        unwatched.retain(|dir| !self.last.is_surveyed(dir));
         let unseen: Vec<String> = stems
             .iter()
             .filter(|stem| unwatched.iter().any(|dir| stem.starts_with(dir)))

@@ -208,6 +208,7 @@ impl PacketDraft {
             self.allowed_files.is_empty().then(|| Finding::MissingAllowedFiles {
                 message: "it has no allowed_files; list the files that may change, or \".\" for all".to_owned(),
             }),
+            (!allowed.escaping.is_empty()).then(|| Finding::UnsafeLink { files: allowed.escaping.clone() }),
             validation::danger(&self.validation).map(|message| Finding::UnsafeValidationCommand { message }),
         ];
         Ok((Packet { draft: self, allowed, forbidden, marker }, faults.into_iter().flatten().collect()))

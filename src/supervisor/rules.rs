@@ -9,6 +9,7 @@ use std::time::Duration;
 use similar::{DiffTag, TextDiff};
 
 use super::{Audit, Finding, LineCounts, Packet, Secret, Surveyor, find_secrets};
+use crate::mask::Mask;
 use crate::store::StoreError;
 use crate::workspace::{self, BlobId, Change, Contents, Kind, Saver, display};
 
@@ -64,7 +65,7 @@ impl Case<'_> {
         rule(&|change| has_secret.contains(&*display(change.path())), &|_| Finding::SecretPattern {
             findings: secrets.clone(),
         });
-        rule(&|change| self.is_link_out(change), &|files| Finding::LinkLeavesWorkspace { files });
+        rule(&|change| self.is_unsafe_link(change), &|files| Finding::UnsafeLink { files });
         rule(&|change| change.after.is_some_and(|after| after.kind == Kind::Special), &|files| Finding::SpecialFile {
             files,
         });
@@ -103,9 +104,12 @@ impl Case<'_> {
         standing.into_values().filter(|change| change.before != change.after).collect()
     }
 
-    fn is_link_out(&self, change: &Change) -> bool {
+    /// A link out of the workspace, or one that would carry an allowed entry elsewhere when the packet is next read.
+    fn is_unsafe_link(&self, change: &Change) -> bool {
+        let carries_entry = |packet: &Packet| packet.allowed.stems().any(|entry| entry.starts_with(change.path()));
         change.after.is_some_and(|after| after.kind == Kind::Link)
-            && matches!(workspace::resolve(self.root, change.path()), Ok(None))
+            && (self.packet.is_some_and(carries_entry)
+                || matches!(workspace::resolve(self.root, change.path()), Ok(None)))
     }
 
     /// Counts lines and seeks secrets. It also saves the contents that only git has, since git may drop them.
@@ -136,7 +140,7 @@ impl Case<'_> {
             if let Some(since_accepted) = standing.get(change.path()).filter(is_new_file) {
                 let accepted = (since_accepted.before != change.before).then(|| contents.of(since_accepted.before));
                 let known = accepted.as_ref().unwrap_or(&old).as_deref().unwrap_or_default();
-                match self.secrets_in(&name, change.path(), new.as_deref(), known) {
+                match self.secrets_in(&name, change.path(), new.as_deref(), known, &surveyor.mask) {
                     Ok(found) => secrets.extend(found),
                     Err(error) => audit
                         .violations
@@ -151,10 +155,17 @@ impl Case<'_> {
     }
 
     /// A file that is too large to save, or that holds the API key, is read from the disk.
-    fn secrets_in(&self, name: &str, path: &Path, saved: Option<&[u8]>, known: &[u8]) -> io::Result<Vec<Secret>> {
+    fn secrets_in(
+        &self,
+        name: &str,
+        path: &Path,
+        saved: Option<&[u8]>,
+        known: &[u8],
+        keys: &Mask,
+    ) -> io::Result<Vec<Secret>> {
         match saved {
-            Some(bytes) => find_secrets(name, bytes, known),
-            None => find_secrets(name, BufReader::new(File::open(self.root.join(path))?), known),
+            Some(bytes) => find_secrets(name, bytes, known, keys),
+            None => find_secrets(name, BufReader::new(File::open(self.root.join(path))?), known, keys),
         }
     }
 }

@@ -9,6 +9,8 @@ use regex::bytes::{Regex, RegexBuilder};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::mask::Mask;
+
 const CHUNK_BYTES: u64 = 1024 * 1024;
 /// More in one file would tell nobody anything new.
 const MOST_IN_A_FILE: usize = 20;
@@ -64,7 +66,7 @@ const RULES: [Rule; 15] = [
     Rule {
         name: "private_key",
         keywords: &["private key"],
-        pattern: r#"-----BEGIN [A-Z ]*PRIVATE KEY(?: BLOCK)?-----(?:[A-Za-z-]+: [^\n]*|\\[nr]|[\s"',+\\#/*>-]){0,60}([A-Za-z0-9+/]{40,})"#,
+        pattern: r#"-----BEGIN [A-Z ]*PRIVATE KEY(?: BLOCK)?-----(?:[A-Za-z-]+: [^\n]*|\\[nr]|[\s"',+\\#/*>-]){0,60}([A-Za-z0-9+/]{24,})"#,
         is_real: |_| true,
     },
     token("aws_access_key", &["akia", "asia"], r"\b((?:AKIA|ASIA)[A-Z2-7]{16})\b"),
@@ -97,8 +99,8 @@ const RULES: [Rule; 15] = [
     },
 ];
 
-/// The secrets in `new` that `old` does not hold already.
-pub fn find_secrets(file: &str, mut new: impl BufRead, old: &[u8]) -> io::Result<Vec<Secret>> {
+/// The secrets in `new` that `old` does not hold already. `keys` are known by their values.
+pub fn find_secrets(file: &str, mut new: impl BufRead, old: &[u8], keys: &Mask) -> io::Result<Vec<Secret>> {
     static KEYWORDS: LazyLock<Option<AhoCorasick>> = LazyLock::new(|| {
         AhoCorasick::builder().ascii_case_insensitive(true).build(RULES.iter().flat_map(|rule| rule.keywords)).ok()
     });
@@ -122,6 +124,9 @@ pub fn find_secrets(file: &str, mut new: impl BufRead, old: &[u8]) -> io::Result
         let chunk = without_nuls(chunk);
         let line_at = |at: usize| lines_before + 1 + memchr::memchr_iter(b'\n', &chunk[..at]).count();
 
+        if let Some(at) = keys.find(&chunk).filter(|_| keys.find(&old).is_none()) {
+            found.push(Secret { file: file.to_owned(), line: line_at(at), r#type: "api_key".to_owned() });
+        }
         let mut is_hinted = [false; RULES.len()];
         keywords.find_overlapping_iter(&chunk).for_each(|hit| is_hinted[rule_of_keyword[hit.pattern()]] = true);
         for (rule, pattern) in
@@ -183,7 +188,11 @@ mod tests {
     use super::*;
 
     fn rules_hit(text: &str) -> Vec<String> {
-        find_secrets("f", text.as_bytes(), b"").unwrap().into_iter().map(|secret| secret.r#type).collect()
+        find_secrets("f", text.as_bytes(), b"", &Mask::default())
+            .unwrap()
+            .into_iter()
+            .map(|secret| secret.r#type)
+            .collect()
     }
 
     /// Made here, so that no scanner finds a token in this file.
@@ -250,10 +259,14 @@ mod tests {
         let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
         for bytes in [text.as_bytes(), &utf16] {
             assert_eq!(
-                find_secrets("f", bytes, b"").unwrap().iter().map(|secret| secret.line).collect::<Vec<_>>(),
+                find_secrets("f", bytes, b"", &Mask::default())
+                    .unwrap()
+                    .iter()
+                    .map(|secret| secret.line)
+                    .collect::<Vec<_>>(),
                 [200_001]
             );
-            assert_eq!(find_secrets("f", bytes, line.as_bytes()).unwrap(), []);
+            assert_eq!(find_secrets("f", bytes, line.as_bytes(), &Mask::default()).unwrap(), []);
         }
     }
 }

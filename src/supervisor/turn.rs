@@ -12,7 +12,7 @@ use super::{
     finish_interrupted_undos, move_files,
 };
 use crate::store::{Findings, Occupancy, Occupation, SessionKey, StoreError, TurnKey};
-use crate::workspace::{self, BlobId, Change, ScanError, Tree, Watch};
+use crate::workspace::{self, BlobId, Change, Contents, ScanError, Tree, Watch};
 
 /// The engine writes its plans there, in plan mode too.
 pub const ENGINE_PLANS: &str = ".zcode/plans";
@@ -141,7 +141,7 @@ impl Supervisor {
     /// Takes a first look, so that the first turn's is quick. Any fault is reported by that turn.
     pub fn warm(&mut self) {
         let packet = self.session_packet(&mut Carried::default()).ok().and_then(|(packet, _)| packet);
-        if let Ok(baseline) = self.baseline(packet.as_ref(), &CancellationToken::new()) {
+        if let Ok(baseline) = self.baseline(packet.as_ref(), &[], &CancellationToken::new()) {
             let _ = self.surveyor.keep(&baseline.tree);
         }
     }
@@ -177,7 +177,7 @@ impl Supervisor {
             read_only,
         };
         let head = (serde_json::to_string(&terms).unwrap_or_default() + "\n").into_bytes();
-        let inspection = match self.baseline(packet.as_ref(), cancel) {
+        let inspection = match self.baseline(packet.as_ref(), &carried.rejected, cancel) {
             Ok(baseline) => {
                 self.surveyor.save(key, &head, &baseline)?;
                 Ok(Inspection::new(baseline, terms.held))
@@ -222,12 +222,24 @@ impl Supervisor {
         Ok((Some(packet), Some((path, id))))
     }
 
-    fn baseline(&mut self, packet: Option<&Packet>, cancel: &CancellationToken) -> Result<Baseline, BeginError> {
+    fn baseline(
+        &mut self,
+        packet: Option<&Packet>,
+        held: &[Change],
+        cancel: &CancellationToken,
+    ) -> Result<Baseline, BeginError> {
         let root = self.surveyor.root.clone();
         if self.is_too_large {
             return Err(BeginError::Workspace(root, ScanError::TooLarge));
         }
-        let baseline = self.surveyor.baseline(watch(&root, packet, &self.options.exempt), cancel);
+        let mut watch = watch(&root, packet, &self.options.exempt);
+        let mut contents = Contents::new(self.surveyor.store.clone(), Vec::new());
+        let rejected_rules =
+            held.iter().filter(|held| held.path().ends_with(".gitignore") && held.path().to_str().is_some());
+        watch
+            .accepted_rules
+            .extend(rejected_rules.map(|held| (held.path().to_owned(), contents.of(held.before).unwrap_or_default())));
+        let baseline = self.surveyor.baseline(watch, cancel);
         self.is_too_large = matches!(baseline, Err(BeginError::Workspace(_, ScanError::TooLarge)));
         baseline
     }
@@ -313,7 +325,6 @@ impl Supervisor {
 
     fn reopen(&mut self, key: TurnKey) -> Result<Audit, BeginError> {
         let store = self.surveyor.store.clone();
-        finish_interrupted_undos(&store, &self.surveyor.root, key.session)?;
         // Without a baseline, the engine was never sent the prompt.
         let Some(saved) = store.baseline(key)? else { return Ok(Audit::default()) };
         if let Some(audit) = saved.audit {
@@ -328,16 +339,12 @@ impl Supervisor {
                 Ok(Inspection::new(baseline.ok_or_else(|| store.damaged())?, terms.held))
             }
         };
-        // The turn may have broken its own packet, by turning an allowed path into a link that leads outside.
-        let reviewed = terms.packet.map(|draft| draft.review(&self.surveyor.root)).transpose();
-        let (packet, fault) =
-            reviewed.map_or_else(|fault| (None, Some(fault)), |reviewed| (reviewed.map(|(packet, _)| packet), None));
+        let packet = terms.packet.map(|draft| draft.review(&self.surveyor.root)).transpose()?.map(|(packet, _)| packet);
         let (packet_file, carried) = (terms.packet_file, self.carried(key.session)?);
         self.turn = Some(OpenTurn { key, packet, packet_file, carried, inspection, place: None, doubtful: false });
         // Nobody saw whether a tool ran, so a read-only turn is not blamed for what the user did since.
         let facts = Facts { ran_writing_tool: !terms.read_only, read_only: terms.read_only, validate: false };
-        let mut audit = self.audit(facts, &CancellationToken::new());
-        audit.violations.extend(fault.into_iter().flat_map(|fault| Audit::incomplete(fault).violations));
+        let audit = self.audit(facts, &CancellationToken::new());
         Ok(self.finish(audit))
     }
 }
@@ -353,6 +360,6 @@ pub fn watch(root: &Path, packet: Option<&Packet>, exempt: &[PathBuf]) -> Watch 
             .chain([ENGINE_PLANS.into()])
             .chain(packet.map(|packet| packet.marker.clone()))
             .collect(),
-        survey: false,
+        ..Watch::default()
     }
 }

@@ -73,6 +73,7 @@ pub fn audit(
         faults.extend(inspection.adopt(surveyor, &packet)?);
     }
     let mut audit = inspection.audit(surveyor, Some(&packet), Some(validator), &CancellationToken::new());
+    faults.retain(|fault| !audit.violations.contains(fault));
     audit.violations.splice(0..0, faults);
     Ok((audit, packet))
 }

@@ -37,7 +37,7 @@ impl Saver {
 
     /// A file that holds the API key is not saved: the key must never be in the store.
     pub fn offer(&self, id: BlobId, bytes: Vec<u8>) {
-        if self.mask.is_in(&bytes) {
+        if self.mask.find(&bytes).is_some() {
             return;
         }
         let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);

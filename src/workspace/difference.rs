@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::ignored::Zone;
 use super::tree::{Dir, Kind, Leaf, Node, Tree, Version};
 
 /// One path, before and after. `None` is no path at all.
@@ -114,7 +115,12 @@ fn find_gaps(path: &Path, dir: &Dir, baseline: Option<&Arc<Dir>>, gaps: &mut Gap
         let before = || baseline?.get(&entry.name);
         match &entry.node {
             Node::Leaf(Leaf::Watched(..)) => gaps.files += 1,
-            Node::Dir(below) => find_gaps(&path.join(&*entry.name), below, before().and_then(Node::dir), gaps),
+            Node::Dir(below) => {
+                let path = path.join(&*entry.name);
+                gaps.unwatched
+                    .extend((below.zone == Zone::Surveyed && dir.zone != Zone::Surveyed).then(|| path.clone()));
+                find_gaps(&path, below, before().and_then(Node::dir), gaps);
+            }
             Node::Leaf(Leaf::Unwatched) => gaps.unwatched.push(path.join(&*entry.name)),
             Node::Leaf(leaf @ Leaf::Unreadable(fault)) => {
                 gaps.unreadable.push((

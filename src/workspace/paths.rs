@@ -52,6 +52,8 @@ pub struct PathSet {
     /// The entries, and where their links lead.
     literals: Vec<PathBuf>,
     globs: Vec<GlobMatcher>,
+    /// The entries that a link takes out of the workspace.
+    pub escaping: Vec<String>,
 }
 
 impl PartialEq for PathSet {
@@ -68,7 +70,7 @@ pub struct EntryError {
 }
 
 impl PathSet {
-    /// The files that may be changed. No entry may lead out of the workspace.
+    /// The files that may be changed.
     pub fn allowing(entries: &[String], root: &Path) -> Result<Self, EntryError> {
         Self::new(entries, root, false)
     }
@@ -98,14 +100,15 @@ impl PathSet {
             return Err("would match nothing. Write a path from the workspace, with `/` and no `!` or `~`".to_owned());
         }
         let resolved = resolve(root, entry.as_ref()).map_err(|error| format!("cannot be resolved: {error}"))?;
-        // A link is a file too, and forbidding it is of use wherever it leads.
+        // A link is a file too, so an entry counts both as it is written and where it leads.
         let written = Path::new(entry).strip_prefix(root).unwrap_or(entry.as_ref());
         let is_plain = written.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
         let written =
             is_plain.then(|| written.components().filter(|part| *part != Component::CurDir).collect::<PathBuf>());
-        let first = written.clone().filter(|_| forbids || resolved.is_some()).or(resolved.clone());
+        let first = written.clone().or(resolved.clone());
         let first =
             first.ok_or_else(|| format!("leads out of the workspace {}. Write a path inside it", root.display()))?;
+        self.escaping.extend(resolved.is_none().then(|| display(&first)));
         self.entries.push(if first.as_os_str().is_empty() { ".".to_owned() } else { display(&first) });
 
         for path in [first].into_iter().chain(resolved.filter(|resolved| Some(resolved) != written.as_ref())) {

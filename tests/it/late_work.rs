@@ -85,8 +85,7 @@ fn a_turn_that_the_engine_starts_while_idle_is_denied_stopped_and_reported() {
 #[test]
 fn steering_joins_the_running_turn_and_shares_its_result() {
     for profile in PROFILES {
-        let stage = Stage::steps(json!([{"bash": "echo hi"}, "wait_for_steer", {"say": "{steer}"}]))
-            .switch("profile", json!(profile));
+        let stage = Stage::steps(json!(["wait_for_steer", {"say": "{steer}"}])).switch("profile", json!(profile));
         let mut bridge = stage.sdk(&[]);
         bridge.send(json!({"type": "user", "uuid": "a", "message": {"content": "go"}}));
         bridge.send(json!({"type": "user", "uuid": "b", "steer": true, "message": {"content": "use tabs"}}));

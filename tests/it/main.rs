@@ -8,4 +8,5 @@ mod faults;
 mod late_work;
 mod process_tree;
 mod start_up;
+mod supervision;
 mod support;

@@ -44,6 +44,8 @@ pub struct Watch {
     /// Watched even if ignored.
     pub named: BTreeSet<PathBuf>,
     pub exempt: BTreeSet<PathBuf>,
+    /// Used in place of these `.gitignore` files, whose present contents were rejected.
+    pub accepted_rules: BTreeMap<PathBuf, Vec<u8>>,
     /// Take the fingerprints of ignored build output too, for a packet that is not known yet.
     pub survey: bool,
 }
@@ -223,7 +225,10 @@ impl Scan<'_> {
             return earlier.baseline?.rules.clone();
         }
         let last = earlier.last.and_then(|last| last.rules.as_ref());
-        let bytes = has_file.then(|| read_regular(&self.look.root.join(&scope.path).join(".gitignore"))).flatten();
+        let read = |path: PathBuf| {
+            self.look.watch.accepted_rules.get(&path).cloned().or_else(|| read_regular(&self.look.root.join(path)))
+        };
+        let bytes = has_file.then(|| read(scope.path.join(".gitignore"))).flatten();
         let rules = bytes.map(|bytes| RuleFile::new(&bytes));
         if rules.as_ref().map(|rules| &rules.text) == last.map(|last| &last.text) {
             return last.cloned();
