@@ -226,7 +226,7 @@ impl ConverseArgs {
     }
 }
 
-fn latest_session(store: &Store, settings: &Settings) -> anyhow::Result<String> {
+pub fn latest_session(store: &Store, settings: &Settings) -> anyhow::Result<String> {
     let message = format!("No session has run in {}. Leave out --continue to start one.", settings.workspace.display());
     let latest = store.latest_session(&settings.workspace)?;
     Ok(latest.ok_or_else(|| Failure::new(FailureKind::CannotResume, message))?.id)

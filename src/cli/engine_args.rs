@@ -140,7 +140,7 @@ pub fn directory(path: &Path) -> anyhow::Result<PathBuf> {
     }
 }
 
-fn web_url(text: &str) -> Result<url::Url, &'static str> {
+pub fn web_url(text: &str) -> Result<url::Url, &'static str> {
     url::Url::parse(text)
         .ok()
         .filter(|url| matches!(url.scheme(), "http" | "https"))

@@ -1,16 +1,21 @@
 //! The command line: flags in, one file for each command.
 
+mod auto_route;
 mod changes;
 mod claude_options;
 mod converse;
 mod demo;
 mod engine_args;
 mod event_log;
+mod install_repo;
 mod output;
 mod packet;
+mod run_args;
+mod run_packet;
 mod session_args;
 mod snapshot;
 mod state_dir;
+mod usage;
 mod variables;
 
 use std::ffi::OsString;
@@ -64,6 +69,14 @@ enum Command {
     Snapshot(snapshot::SnapshotArgs),
     /// Hold what changed since a snapshot to a packet
     Audit(snapshot::AuditArgs),
+    /// Have ZCode carry out a packet, with retries and repairs
+    RunPacket(Box<run_packet::RunPacketArgs>),
+    /// Say who should do a task and, if asked, delegate it
+    AutoRoute(Box<auto_route::AutoRouteArgs>),
+    /// Set a repository up so that Codex delegates to ZCode
+    InstallRepo(install_repo::InstallRepoArgs),
+    /// Sum up the recorded turns, and show the plan's quota
+    Usage(Box<usage::UsageArgs>),
 }
 
 /// The whole command line, as `--help` and the completions describe it.
@@ -107,6 +120,10 @@ fn run(args: Vec<OsString>) -> anyhow::Result<ExitCode> {
         Some(Command::Diff(args)) => changes::diff(args),
         Some(Command::Undo(args)) => changes::undo(args),
         Some(Command::Packet(args)) => output::errors_as_json(packet::run(*args)),
+        Some(Command::RunPacket(args)) => run_packet::run(*args),
+        Some(Command::AutoRoute(args)) => output::errors_as_json(auto_route::run(*args)),
+        Some(Command::InstallRepo(args)) => output::errors_as_json(install_repo::run(args)),
+        Some(Command::Usage(args)) => usage::run(*args).map(|()| ExitCode::SUCCESS),
         Some(Command::Snapshot(args)) => output::errors_as_json(snapshot::snapshot(args)),
         Some(Command::Audit(args)) => output::errors_as_json(snapshot::audit(args)),
     }

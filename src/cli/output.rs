@@ -21,7 +21,7 @@ pub fn text(text: impl std::fmt::Display) -> anyhow::Result<()> {
     quietly(anstream::stdout().write_all(format!("{text}\n").as_bytes()))
 }
 
-fn quietly(written: io::Result<()>) -> anyhow::Result<()> {
+pub fn quietly(written: io::Result<()>) -> anyhow::Result<()> {
     Ok(written.or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })?)
 }
 

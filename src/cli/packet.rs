@@ -37,6 +37,9 @@ pub struct PacketArgs {
     prompt_out: Option<PathBuf>,
     #[command(flatten)]
     task: TaskArgs,
+    /// How hard to think [default: max]
+    #[arg(long, value_name = "LEVEL", value_parser = ["max", "high"])]
+    effort: Option<String>,
     /// What the agent may do under run-packet
     #[arg(long, default_value = "Auto Edit")]
     mode: PacketMode,
@@ -75,9 +78,6 @@ pub struct TaskArgs {
     /// Anything but regular permits Full Access [default: regular]
     #[arg(long, value_name = "KIND")]
     pub workspace_kind: Option<WorkspaceKind>,
-    /// How hard to think [default: max]
-    #[arg(long, value_name = "LEVEL", value_parser = ["max", "high"])]
-    pub effort: Option<String>,
     /// Told to the agent [default: small-fix]
     #[arg(long, value_name = "CLASS", value_parser = TASK_CLASSES)]
     pub task_class: Option<String>,
@@ -105,9 +105,9 @@ pub struct TaskArgs {
     /// The task cannot be done without seeing images
     #[arg(long)]
     vision_required: bool,
-    /// The MCP server that describes images
-    #[arg(long, value_name = "NAME", default_value = "zai-mcp-server")]
-    vision_service: String,
+    /// The MCP server that describes images [default: zai-mcp-server]
+    #[arg(long, value_name = "NAME")]
+    pub vision_service: Option<String>,
 }
 
 impl TaskArgs {
@@ -116,7 +116,8 @@ impl TaskArgs {
         if let Some(secret) = self.allowed.iter().find(|entry| is_secret_file(entry.as_ref())) {
             bail!("`{secret}` is a secret file, which should not be handed to an agent. Edit it yourself");
         }
-        let mut vision = Vision { required: self.vision_required, service: self.vision_service, ..Vision::default() };
+        let mut vision = Vision { required: self.vision_required, ..Vision::default() };
+        vision.service = self.vision_service.unwrap_or(vision.service);
         self.vision_image
             .iter()
             .try_for_each(|image| vision.add_image(image, workspace).map(drop))
@@ -136,7 +137,7 @@ impl TaskArgs {
             what_not_to_do: STOCK_PROHIBITIONS.map(String::from).into_iter().chain(self.what_not_to_do).collect(),
             required_final_report_shape: or_stock(self.final_report_line, &STOCK_REPORT),
             context_policy: Some("the allowed files first, then only what they lead to".to_owned()),
-            effort: self.effort.or(Some("max".to_owned())),
+            effort: Some("max".to_owned()),
             task_class: self.task_class.or(Some("small-fix".to_owned())),
             risk_budget: self.risk_budget.or(Some("low".to_owned())),
             workspace: Some(workspace.to_owned()),
@@ -197,6 +198,7 @@ pub fn run(args: PacketArgs) -> anyhow::Result<ExitCode> {
     let workspace = directory(&args.workspace)?;
     let mut draft = args.task.draft(&workspace, args.objective, args.validation)?;
     (draft.mode, draft.allow_git, draft.worker_finalization) = (args.mode, args.allow_git, args.worker_finalization);
+    draft.effort = args.effort.or(draft.effort);
     draft.context_policy = args.context_policy.or(draft.context_policy);
     args.vision_color_sample
         .iter()

@@ -129,9 +129,11 @@ impl Access {
         Mask::new(self.secrets.iter().map(|key| &key.0))
     }
 
-    /// The key that we give to the engine, and the endpoint that it is for.
+    /// The key that pays for the engine's work, and the endpoint that it is for. `None` in a
+    /// rehearsal, and where the engine reads a key of its own.
     pub fn key(&self) -> Option<(&Key, &str)> {
-        let provider = self.registry.providers.first()?;
+        let is_ours = !matches!(self.origin, KeyOrigin::Placeholder | KeyOrigin::OwnProviderFile(_));
+        let provider = self.registry.providers.first().filter(|_| is_ours)?;
         Some((key_of(provider)?, &provider.base_url))
     }
 

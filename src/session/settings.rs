@@ -1,5 +1,6 @@
 //! Everything that can be chosen about a session.
 
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -127,6 +128,8 @@ pub struct Limits {
     pub request_timeout: Duration,
     pub max_steps: Option<u32>,
     pub max_repairs: u32,
+    /// End the turn when one request has met a rate limit this often, and spare the engine its later retries.
+    pub max_rate_limits: Option<NonZeroU32>,
     pub require_subagent: bool,
 }
 
@@ -138,6 +141,7 @@ impl Default for Limits {
             request_timeout: Duration::from_secs(60),
             max_steps: None,
             max_repairs: 0,
+            max_rate_limits: None,
             require_subagent: false,
         }
     }

@@ -10,6 +10,7 @@ mod occupancy;
 mod scratch;
 mod sessions;
 mod turns;
+mod usage;
 
 use std::fs::DirBuilder;
 use std::io;
@@ -28,6 +29,7 @@ pub use occupancy::{Occupancy, Occupation};
 pub use scratch::Scratch;
 pub use sessions::{NewSession, SessionKey, SessionRecord};
 pub use turns::{Tokens, TurnClosing, TurnKey, TurnRecord};
+pub use usage::{UsageEntry, UsageGroup, UsageTotals};
 
 pub const FORMAT_VERSION: i32 = 1;
 const DATABASE: &str = "bridge.sqlite";

@@ -27,6 +27,12 @@ pub struct Tokens {
 }
 
 impl Tokens {
+    /// Reads the four columns from `first` on.
+    pub(super) fn from_row(row: &Row<'_>, first: usize) -> rusqlite::Result<Self> {
+        let count = |offset| row.get(first + offset).map(i64::unsigned_abs);
+        Ok(Self { input: count(0)?, output: count(1)?, cache_read: count(2)?, cache_write: count(3)? })
+    }
+
     pub fn total(self) -> u64 {
         [self.output, self.cache_read, self.cache_write].into_iter().fold(self.input, u64::saturating_add)
     }
@@ -128,12 +134,10 @@ impl Store {
 }
 
 fn read_turn(row: &Row<'_>) -> rusqlite::Result<TurnRecord> {
-    let count = |column| row.get(column).map(i64::unsigned_abs);
     let closed = match row.get(4)? {
         None => None,
         Some(finished_at) => {
-            let tokens =
-                Tokens { input: count(8)?, output: count(9)?, cache_read: count(10)?, cache_write: count(11)? };
+            let tokens = Tokens::from_row(row, 8)?;
             let closing = TurnClosing { state: row.get(5)?, model: row.get(6)?, tokens, report: row.get(7)? };
             Some((timestamp(finished_at), closing))
         }

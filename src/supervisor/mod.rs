@@ -5,6 +5,7 @@ mod baseline;
 mod inspection;
 mod packet;
 mod prompt;
+pub mod routing;
 mod rules;
 mod secrets;
 mod turn;

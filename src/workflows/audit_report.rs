@@ -12,7 +12,7 @@ pub struct AuditReport<'a> {
     workspace: &'a Path,
     packet: &'a Path,
     #[serde(flatten)]
-    audit: &'a Audit,
+    pub audit: &'a Audit,
     /// Always empty: no file is too large or too secret to be watched.
     skipped_large_files: [(); 0],
     skipped_secret_files: [(); 0],

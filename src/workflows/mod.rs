@@ -2,6 +2,12 @@
 
 pub mod audit_report;
 pub mod diff;
+pub mod files;
 pub mod history;
+pub mod install;
+pub mod quota;
+pub mod route;
+pub mod run_packet;
 pub mod snapshot;
 pub mod undo;
+pub mod vision;

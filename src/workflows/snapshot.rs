@@ -24,9 +24,13 @@ pub struct Summary {
     unwatched: Vec<String>,
 }
 
-/// Now, as zcode-supervisor writes a time.
 pub fn timestamp() -> String {
-    jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%S+00:00").to_string()
+    format_time(jiff::Timestamp::now())
+}
+
+/// As zcode-supervisor writes a time.
+pub fn format_time(time: jiff::Timestamp) -> String {
+    time.strftime("%Y-%m-%dT%H:%M:%S+00:00").to_string()
 }
 
 /// Writes a file that the user named, making its directory if need be.

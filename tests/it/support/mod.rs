@@ -1,5 +1,6 @@
 //! What the tests share.
 
+pub mod quota;
 mod stage;
 
 use std::process::Command;

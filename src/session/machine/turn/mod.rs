@@ -12,7 +12,9 @@ use super::engine_view::Link;
 use super::transcript::Transcript;
 use super::work::{Awaited, Goal, Work};
 use super::{Begun, Context, Effect};
-use crate::engine::{EngineEvent, EventKind, InputId, Progress, Request, Revision, Subagent, Submission, TurnEnd};
+use crate::engine::{
+    EngineEvent, EventKind, InputId, Progress, ProviderErrorKind, Request, Revision, Subagent, Submission, TurnEnd,
+};
 use crate::session::outbox::MAX_UNSENT_BYTES;
 use crate::session::policy::Ruling;
 use crate::session::{Activity, Failure, FailureKind, NoticeKind, Prompt, PromptId, SessionEvent, TurnReport};
@@ -271,6 +273,12 @@ impl Turn {
         {
             return;
         }
+        let rate_limit = match (&progress, cx.limits.max_rate_limits) {
+            (Progress::Retrying(retry), Some(most)) if retry.attempt >= most.get() => {
+                (retry.error.kind == ProviderErrorKind::RateLimit).then(|| retry.error.clone())
+            }
+            _ => None,
+        };
         self.transcript.record(progress, forbidden, cx);
         let failure = if let Some(call) = &self.transcript.breach {
             let cause = "A stored rule, a hook or a subagent's profile in ZCode lets it run unasked; remove that, or use --isolated.";
@@ -279,6 +287,8 @@ impl Turn {
             Failure::new(FailureKind::MaxTurns, format!("The agent used all {most} steps that --max-turns allows."))
         } else if self.transcript.held_bytes() > MAX_UNSENT_BYTES {
             Failure::new(FailureKind::Overflow, format!("One reply passed {} MiB.", MAX_UNSENT_BYTES >> 20))
+        } else if let Some(error) = rate_limit {
+            error.into()
         } else {
             return;
         };
