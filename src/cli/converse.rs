@@ -185,7 +185,7 @@ impl ConverseArgs {
             partial_messages: self.include_partial_messages || dialect == Dialect::Claw,
             echo_prompts: !result_only && (self.replay_user_messages || dialect == Dialect::Claw),
             // Claude Code demands --verbose here, so a caller without it is Claw.
-            top_level_tools: one_shot && !self.verbose,
+            one_shot_claw: one_shot && !self.verbose,
             result_only,
             one_shot,
         }))

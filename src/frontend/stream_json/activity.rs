@@ -22,6 +22,7 @@ pub struct ActivityWriter {
     /// Claw adds a step's usage to the result's, so only the SDKs, which send `initialize`, get it.
     pub reports_step_usage: bool,
     message: Option<OpenMessage>,
+    has_spoken: bool,
 }
 
 struct OpenMessage {
@@ -39,7 +40,7 @@ enum Kind {
 
 impl ActivityWriter {
     pub fn new(style: Style) -> Self {
-        Self { style, model: String::new(), reports_step_usage: false, message: None }
+        Self { style, model: String::new(), reports_step_usage: false, message: None, has_spoken: false }
     }
 
     pub fn write(&mut self, activity: Activity, wire: &mut Wire) {
@@ -56,7 +57,12 @@ impl ActivityWriter {
                     wire,
                 );
             }
-            Activity::Block(Block::Text(text)) => self.whole_block(Kind::Text, text_block(&text), wire),
+            Activity::Block(Block::Text(mut text)) => {
+                if std::mem::replace(&mut self.has_spoken, true) && self.style.one_shot_claw {
+                    text.insert_str(0, "\n\n");
+                }
+                self.whole_block(Kind::Text, text_block(&text), wire);
+            }
             Activity::Block(Block::Thinking(text)) => self.whole_block(Kind::Thinking, thinking_block(&text), wire),
             Activity::Block(Block::ToolUse(call)) => self.tool_use(&call, wire),
             Activity::Retracted => {
@@ -72,7 +78,7 @@ impl ActivityWriter {
                     let parent_tool_use_id = parent.as_ref().map(|parent| parent.0.as_str());
                     wire.message(Message::User { message, parent_tool_use_id, is_replay: false });
                 }
-                if self.style.dialect == Dialect::Claw || self.style.top_level_tools {
+                if self.style.dialect == Dialect::Claw || self.style.one_shot_claw {
                     wire.message(Message::ToolResult(result));
                 }
             }
@@ -98,6 +104,12 @@ impl ActivityWriter {
         }
     }
 
+    /// Says something of our own, as a message of the agent's.
+    pub fn remark(&mut self, text: String, wire: &mut Wire) {
+        self.write(Activity::Block(Block::Text(text)), wire);
+        self.end_message(Usage::default(), None, wire);
+    }
+
     fn tool_use(&mut self, call: &ToolCall, wire: &mut Wire) {
         let block = |input| WireBlock::ToolUse { id: &call.id.0, name: &call.name, input };
         if let Some(parent) = &call.parent {
@@ -114,7 +126,7 @@ impl ActivityWriter {
             self.deltas(Kind::ToolUse, block(&no_input), &input, delta, wire);
             self.whole_block(Kind::ToolUse, block(&call.input), wire);
         }
-        if self.style.top_level_tools {
+        if self.style.one_shot_claw {
             wire.message(Message::ToolUse { tool_use_id: &call.id.0, name: &call.name, input: &call.input });
         }
     }

@@ -15,7 +15,7 @@ use super::additions::BridgeFrame;
 use super::control::{Awaiting, mcp_status};
 use super::pipes::MAX_INPUT_LINE_BYTES;
 use super::relay::Relay;
-use super::results::ResultWriter;
+use super::results::{ResultWriter, signed};
 use super::wire::Wire;
 use super::{Dialect, Options, Style, prompts};
 use crate::engine::{Attachment, Surface};
@@ -217,6 +217,9 @@ impl Client {
         // A client that runs one prompt may show nothing but the exit code and standard error.
         if self.style.one_shot {
             report.reasons().iter().for_each(|reason| eprintln!("zcode-bridge: {reason}"));
+        }
+        if self.style.one_shot_claw && !self.style.result_only {
+            report.notes().into_iter().for_each(|note| self.activity.remark(signed(note), &mut self.wire));
         }
         self.results.write(report, !self.unanswered.is_empty(), &mut self.wire);
     }

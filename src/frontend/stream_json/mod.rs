@@ -54,8 +54,8 @@ pub struct Style {
     pub dialect: Dialect,
     pub partial_messages: bool,
     pub echo_prompts: bool,
-    /// Repeat tool calls and their results at the top level, where Claw's one-shot engine counts them.
-    pub top_level_tools: bool,
+    /// Claw's one-shot engine counts only top-level tool frames, and shows only the text blocks, run together.
+    pub one_shot_claw: bool,
     pub result_only: bool,
     pub one_shot: bool,
 }

@@ -108,7 +108,7 @@ impl ResultWriter {
     fn text(&mut self, errors: &[String], turns: &[TurnReport]) -> String {
         let answer = turns.last().map(|newest| newest.answer.clone()).filter(|answer| !answer.is_empty());
         let notes = std::mem::take(&mut self.recoveries).into_iter().chain(turns.iter().flat_map(TurnReport::notes));
-        let notes = notes.filter(|_| self.dialect == Dialect::Claw).map(|note| format!("[zcode-bridge] {note}"));
+        let notes = notes.filter(|_| self.dialect == Dialect::Claw).map(signed);
         errors.iter().cloned().chain(answer).chain(notes).collect::<Vec<_>>().join("\n\n")
     }
 
@@ -126,6 +126,11 @@ impl ResultWriter {
             *total = total.saturating_add(count);
         }
     }
+}
+
+/// Marks a note as ours, where it stands among the agent's words.
+pub fn signed(note: String) -> String {
+    format!("[zcode-bridge] {note}")
 }
 
 pub fn usage(tokens: Tokens) -> Usage {
