@@ -1,11 +1,11 @@
-//! `diff` and `undo`: looking at, and reversing, what recorded turns changed.
+//! `diff`, `undo` and `accept`: looking at, reversing and landing what recorded turns changed.
 
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use super::output;
 use super::state_dir::{StateDirArg, usual_access};
-use crate::frontend::terminal::{changes, undone};
+use crate::frontend::terminal::{accepted, changes, undone};
 use crate::supervisor::Direction;
 use crate::workflows::history::History;
 
@@ -51,6 +51,18 @@ pub struct UndoArgs {
     force: bool,
 }
 
+#[derive(Debug, clap::Args)]
+pub struct AcceptArgs {
+    #[command(flatten)]
+    session: SessionArg,
+    /// Drop the work and its worktree instead
+    #[arg(long)]
+    discard: bool,
+    /// Land the work although a turn failed; a conflict is still refused
+    #[arg(long, conflicts_with = "discard")]
+    force: bool,
+}
+
 pub fn diff(args: DiffArgs) -> anyhow::Result<ExitCode> {
     let files = args.session.history()?.diff(args.turn)?;
     if args.session.json {
@@ -69,4 +81,10 @@ pub fn undo(args: UndoArgs) -> anyhow::Result<ExitCode> {
     let moved = args.session.history()?.undo(args.turn, direction, args.force)?;
     if args.session.json { output::json(&moved) } else { output::text(undone(&moved)) }?;
     Ok(output::exit_code(moved.skipped.is_empty()))
+}
+
+pub fn accept(args: AcceptArgs) -> anyhow::Result<()> {
+    let history = args.session.history()?;
+    let outcome = if args.discard { history.discard() } else { history.accept(args.force) }?;
+    if args.session.json { output::json(&outcome) } else { output::text(accepted(&outcome)) }
 }

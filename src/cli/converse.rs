@@ -19,6 +19,7 @@ use crate::frontend::terminal::{self, Volume};
 use crate::session::{EMPTY_PROMPT, Failure, FailureKind, Origin, Prompt, Settings};
 use crate::store::{Store, StoreError};
 use crate::supervisor::PacketSource;
+use crate::workflows::worktree;
 
 const CONVERSATION: &str = "Conversation";
 const STREAM: &str = "Input and output";
@@ -79,6 +80,9 @@ pub struct ConverseArgs {
     /// Where the agent works
     #[arg(long, visible_alias = "cwd", help_heading = SESSION, value_name = "DIR", default_value = ".")]
     workspace: PathBuf,
+    /// Work in a private git worktree, until `accept`
+    #[arg(short, long, help_heading = SESSION)]
+    worktree: bool,
     /// A name that works wherever the session's id does
     #[arg(short, long, env = "CLAW_SESSION_NAME", help_heading = SESSION)]
     name: Option<String>,
@@ -121,7 +125,11 @@ struct Resolved {
     mcp_servers: McpServers,
 }
 
-pub fn run(args: ConverseArgs, matches: &ArgMatches) -> anyhow::Result<Exit> {
+pub fn run(mut args: ConverseArgs, matches: &ArgMatches) -> anyhow::Result<Exit> {
+    // Claude Code's --worktree takes a name, which Claw passes as a word of its own.
+    if args.worktree && args.input_format == Some(InputFormat::StreamJson) {
+        args.name = args.prompt.take().or(args.name);
+    }
     let frontend = args.frontend()?;
     // The TypeScript SDK brings its MCP servers in `initialize`, and the engine must have them from its start.
     let is_typescript_sdk =
@@ -222,6 +230,7 @@ impl ConverseArgs {
             (Some(session), true) => Origin::Fork(session),
         };
         (settings.name, settings.alias) = (self.name.filter(|name| !name.is_empty()), self.session_id);
+        worktree::enter(&mut settings, self.worktree, &store)?;
         Ok(Resolved { settings, store, prompt, attachments, mcp_servers })
     }
 }

@@ -1,4 +1,4 @@
-//! The file behind `--event-log`.
+//! The files behind `--event-log` and `doctor --live`.
 
 use std::fmt;
 use std::fs::File;
@@ -23,6 +23,15 @@ pub fn open(path: &Path) -> io::Result<()> {
     let log = tracing_subscriber::registry()
         .with(lines.with_writer(Mutex::new(CappedFile { file, is_full: false })))
         .with(ours);
+    tracing::subscriber::set_global_default(log).map_err(io::Error::other)
+}
+
+/// Writes the engine's events and requests to `path`, masked, a frame on each line.
+pub fn record(path: &Path) -> io::Result<()> {
+    let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
+    let lines = tracing_subscriber::fmt::layer().without_time().with_level(false).with_target(false);
+    let frames = Targets::new().with_target(crate::engine::FRAME_LOG, Level::DEBUG);
+    let log = tracing_subscriber::registry().with(lines.with_writer(Mutex::new(file))).with(frames);
     tracing::subscriber::set_global_default(log).map_err(io::Error::other)
 }
 

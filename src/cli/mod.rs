@@ -5,20 +5,25 @@ mod changes;
 mod claude_options;
 mod converse;
 mod demo;
+mod doctor;
 mod engine_args;
 mod event_log;
 mod install_repo;
+mod login;
+mod mcp;
 mod output;
 mod packet;
 mod run_args;
 mod run_packet;
 mod session_args;
+mod sessions;
 mod snapshot;
 mod state_dir;
 mod usage;
 mod variables;
 
 use std::ffi::OsString;
+use std::io::Write;
 use std::process::ExitCode;
 
 use clap::error::ErrorKind;
@@ -59,10 +64,20 @@ struct Cli {
 enum Command {
     /// Watch a passing turn, a rejected one, and a crash with its resume, on the fake engine
     Demo,
+    /// Store a Z.ai key, from a hidden prompt or standard input
+    Login(login::LoginArgs),
+    /// Check the engine, the key, the models and the store
+    Doctor(Box<doctor::DoctorArgs>),
+    /// Serve Codex, or any other MCP client, on standard input and output
+    Mcp(Box<mcp::McpArgs>),
+    /// List sessions, or the turns of one
+    Sessions(sessions::SessionsArgs),
     /// Show what a session's turns changed
     Diff(changes::DiffArgs),
     /// Put back the files that a turn changed
     Undo(changes::UndoArgs),
+    /// Land a worktree session's work in your files, or discard it
+    Accept(changes::AcceptArgs),
     /// Write a task packet
     Packet(Box<packet::PacketArgs>),
     /// Record a workspace, for a later audit
@@ -77,6 +92,8 @@ enum Command {
     InstallRepo(install_repo::InstallRepoArgs),
     /// Sum up the recorded turns, and show the plan's quota
     Usage(Box<usage::UsageArgs>),
+    /// Print a completion script for your shell
+    Completions { shell: clap_complete::Shell },
 }
 
 /// The whole command line, as `--help` and the completions describe it.
@@ -117,6 +134,16 @@ fn run(args: Vec<OsString>) -> anyhow::Result<ExitCode> {
     match cli.command {
         None => converse::run(cli.converse, &matches).map(ExitCode::from),
         Some(Command::Demo) => demo::run(),
+        Some(Command::Login(args)) => login::run(args).map(|()| ExitCode::SUCCESS),
+        Some(Command::Doctor(args)) => doctor::run(*args),
+        Some(Command::Mcp(args)) => mcp::run(*args).map(ExitCode::from),
+        Some(Command::Sessions(args)) => sessions::run(args).map(|()| ExitCode::SUCCESS),
+        Some(Command::Accept(args)) => changes::accept(args).map(|()| ExitCode::SUCCESS),
+        Some(Command::Completions { shell }) => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut command(), env!("CARGO_PKG_NAME"), &mut script);
+            output::quietly(std::io::stdout().write_all(&script)).map(|()| ExitCode::SUCCESS)
+        }
         Some(Command::Diff(args)) => changes::diff(args),
         Some(Command::Undo(args)) => changes::undo(args),
         Some(Command::Packet(args)) => output::errors_as_json(packet::run(*args)),

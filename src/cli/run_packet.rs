@@ -12,8 +12,8 @@ use super::run_args::RunArgs;
 use crate::engine;
 use crate::session::{Mode, Origin};
 use crate::supervisor::PacketDraft;
-use crate::workflows::files;
 use crate::workflows::route::Defaults;
+use crate::workflows::{files, worktree};
 
 #[derive(Debug, clap::Args)]
 pub struct RunPacketArgs {
@@ -32,6 +32,9 @@ pub struct RunPacketArgs {
     /// Continue the workspace's latest session
     #[arg(long = "continue", conflicts_with = "resume")]
     continue_latest: bool,
+    /// Work in a private git worktree, until `accept`
+    #[arg(long)]
+    worktree: bool,
     /// An image, PDF or text file for the model; repeatable
     #[arg(long, value_name = "FILE")]
     attach: Vec<PathBuf>,
@@ -58,6 +61,7 @@ pub fn run(args: RunPacketArgs) -> anyhow::Result<ExitCode> {
         named => named.map_or(Origin::New, Origin::Resume),
     };
 
+    worktree::enter(&mut settings, args.worktree, &args.run.state_dir.open()?)?;
     let mut job = args.run.job(packet, packet_file, settings, &Defaults::default());
     job.mode = args.mode;
     job.attachments = args.attach.iter().map(|path| engine::attach(path)).collect::<Result<_, _>>()?;

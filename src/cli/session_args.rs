@@ -94,6 +94,10 @@ pub struct SessionArgs {
 }
 
 impl SessionArgs {
+    pub fn or_mode(self, default: Mode) -> Self {
+        Self { mode: self.mode.or(Some(default)), ..self }
+    }
+
     pub fn apply(self, settings: &mut Settings) -> anyhow::Result<()> {
         let read = |path: Option<PathBuf>| {
             path.map(|path| fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display())))

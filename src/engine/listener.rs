@@ -16,6 +16,8 @@ use super::rpc::Rpc;
 use super::translate::{self, Translator};
 use super::{EngineEvent, EventKind, RequestId, Revision, SessionId};
 
+/// The `tracing` target under which the engine's events and requests are logged as they came, but masked.
+pub const FRAME_LOG: &str = "engine_frames";
 /// Far more than can be open at once, and a repeat of a settled request comes at once or never.
 const REMEMBERED_REQUESTS: usize = 1024;
 
@@ -50,10 +52,12 @@ impl Listener {
             Some(Incoming::Response { id, outcome }) => self.rpc.settle(&id, outcome),
             Some(Incoming::Request { id, request }) => {
                 tracing::debug!("REQUEST {line}");
+                tracing::debug!(target: FRAME_LOG, "{line}");
                 return self.requested(id, *request).into_iter().collect();
             }
             Some(Incoming::Notification { method, params }) => {
                 tracing::debug!("NOTIF {method} {params}");
+                tracing::debug!(target: FRAME_LOG, "{line}");
                 return self.notified(Notification::decode(&method, params));
             }
             None => tracing::debug!("NOT A FRAME {}", &line[..line.floor_char_boundary(500)]),

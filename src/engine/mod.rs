@@ -29,6 +29,7 @@ pub use connection::{Heard, Leash};
 pub use error::EngineError;
 pub use event::*;
 pub use launch::Launch;
+pub use listener::FRAME_LOG;
 pub use locate::{FAKE_ARGUMENT, Installation, Runtime};
 pub use models::{DEFAULT_MODEL, Effort, Model, ModelWish, Models};
 pub use provider_error::{ProviderError, ProviderErrorKind};

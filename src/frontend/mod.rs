@@ -3,6 +3,7 @@
 
 mod ending;
 mod exit;
+pub mod mcp;
 pub mod stream_json;
 pub mod terminal;
 

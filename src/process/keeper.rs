@@ -1,6 +1,5 @@
 //! The keeper process: starts one program, and ends all that descends from it.
 
-use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
@@ -15,8 +14,8 @@ use nix::errno::Errno;
 use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{self, Pid};
-use sysinfo::{ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
 
+use super::census::Census;
 use super::{platform, take_descriptor};
 
 /// The first argument that makes this executable a keeper.
@@ -144,33 +143,4 @@ fn end_tree(root: Pid, census: &mut Census, events: &Receiver<Event>, mut code: 
     // Where orphans are not adopted, the group may hold processes that no census saw.
     let _ = killpg(root, Signal::SIGKILL);
     code.unwrap_or(KILLED)
-}
-
-/// Remembers our descendants, so that one that loses its parent is still known.
-#[derive(Default)]
-struct Census {
-    /// The start time tells a descendant from a later process with the same id.
-    started: HashMap<sysinfo::Pid, u64>,
-}
-
-impl Census {
-    /// Returns the descendants that are alive now.
-    fn take(&mut self) -> Vec<Pid> {
-        let Ok(mut system) = System::new() else { return Vec::new() };
-        let facts = ProcessRefreshKind::nothing().without_tasks();
-        system.refresh_processes_specifics(ProcessesToUpdate::All, true, facts);
-        let me = sysinfo::Pid::from_u32(std::process::id());
-        let is_ours = |process: &sysinfo::Process| {
-            std::iter::successors(Some(process), |child| system.process(child.parent()?))
-                .take(system.processes().len())
-                .any(|ancestor| {
-                    ancestor.parent() == Some(me) || self.started.get(&ancestor.pid()) == Some(&ancestor.start_time())
-                })
-        };
-        self.started = (system.processes().values())
-            .filter(|process| process.status() != ProcessStatus::Zombie && is_ours(process))
-            .map(|process| (process.pid(), process.start_time()))
-            .collect();
-        self.started.keys().map(|pid| Pid::from_raw(pid.as_u32().cast_signed())).collect()
-    }
 }

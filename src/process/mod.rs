@@ -4,6 +4,7 @@
 //! The keeper holds one end of a pipe and we hold the other. However we die,
 //! the pipe closes, and the keeper ends the whole tree.
 
+mod census;
 pub mod keeper;
 mod platform;
 
@@ -17,6 +18,8 @@ use std::process::Command;
 use std::sync::OnceLock;
 
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
 static EXECUTABLE: OnceLock<PathBuf> = OnceLock::new();
 
@@ -75,6 +78,14 @@ impl Tree {
         }
         Ok((command, Self { _lifeline: lifeline }))
     }
+}
+
+/// Kills every program that runs under a keeper of ours, as a crash would. Returns whether there was any.
+pub fn kill_kept_programs() -> bool {
+    // A keeper leads a session of its own, and its program does not.
+    let is_kept = |&process: &Pid| nix::unistd::getsid(Some(process)).is_ok_and(|leader| leader != process);
+    let kept = census::Census::default().take().into_iter().filter(is_kept);
+    kept.filter(|&process| kill(process, Signal::SIGKILL).is_ok()).count() > 0
 }
 
 /// Blocks until the process that started us has ended. Fails where that cannot be watched.

@@ -90,11 +90,8 @@ impl Books {
 
     /// Audits and closes the turns that a dead bridge left open.
     pub fn recover(&mut self, session: SessionKey) -> Result<Vec<TurnReport>, Failure> {
-        let message = "The bridge ended during this turn. Its prompt was not sent again. Edits made since then \
-                       cannot be told apart from the agent's.";
         let unfinished = self.store.unfinished_turns(session)?.into_iter().map(|turn| {
-            let (failure, audit) = (Failure::new(FailureKind::BridgeLost, message), self.supervisor.recover(turn.key));
-            let report = TurnReport { audit: Some(audit), ran_tool: true, ..TurnReport::refusal(Vec::new(), failure) };
+            let report = TurnReport::lost(Some(self.supervisor.recover(turn.key)));
             self.close(turn.key, report)
         });
         Ok(unfinished.collect())

@@ -130,6 +130,13 @@ impl TurnReport {
         Self { prompts, failure: Some(failure), ..Self::default() }
     }
 
+    /// The report on a turn whose bridge died.
+    pub fn lost(audit: Option<Audit>) -> Self {
+        let message = "The bridge ended during this turn. Its prompt was not sent again. Edits made since then \
+                       cannot be told apart from the agent's.";
+        Self { audit, ran_tool: true, ..Self::refusal(Vec::new(), Failure::new(FailureKind::BridgeLost, message)) }
+    }
+
     /// Reads the report of a recorded turn, unless that is unfinished.
     pub fn of(record: &TurnRecord) -> Option<Self> {
         serde_json::from_str(&record.closed.as_ref()?.1.report).ok()
@@ -175,6 +182,12 @@ impl TurnReport {
         let mut paragraphs = self.reasons();
         paragraphs.extend(Some(self.answer.clone()).filter(|answer| !answer.is_empty()));
         paragraphs.join("\n\n")
+    }
+
+    /// For a turn that was audited after a crash, to go with the next result.
+    pub fn recovery_note(&self) -> String {
+        let (turn, changed) = (self.turn.unwrap_or_default(), self.changed_count());
+        format!("Turn {turn} was cut short, with {changed} changed files. {}", self.text())
     }
 
     /// What someone who sees only the answer would miss.

@@ -1,7 +1,7 @@
 //! Everything that can be chosen about a session.
 
 use std::num::NonZeroU32;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::policy::ToolRule;
@@ -48,6 +48,11 @@ impl Settings {
             supervision: Supervision::default(),
             limits: Limits::default(),
         }
+    }
+
+    /// The directory that packets are written for: the user's own, also when the session has a worktree.
+    pub fn packet_root(&self) -> &Path {
+        self.supervision.origin.as_ref().unwrap_or(&self.workspace)
     }
 }
 

@@ -11,6 +11,7 @@ mod scratch;
 mod sessions;
 mod turns;
 mod usage;
+mod worktrees;
 
 use std::fs::DirBuilder;
 use std::io;
@@ -30,6 +31,7 @@ pub use scratch::Scratch;
 pub use sessions::{NewSession, SessionKey, SessionRecord};
 pub use turns::{Tokens, TurnClosing, TurnKey, TurnRecord};
 pub use usage::{UsageEntry, UsageGroup, UsageTotals};
+pub use worktrees::WorktreeRecord;
 
 pub const FORMAT_VERSION: i32 = 1;
 const DATABASE: &str = "bridge.sqlite";

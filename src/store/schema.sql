@@ -92,6 +92,22 @@ CREATE TABLE carried (
     json    TEXT NOT NULL
 ) STRICT;
 
+-- What a caller of the MCP server asked for, which holds for the session's later turns too.
+CREATE TABLE terms (
+    session INTEGER PRIMARY KEY REFERENCES sessions,
+    json    TEXT NOT NULL
+) STRICT;
+
+-- Private copies of a user's files. The row outlives its directory, so that a resume can make that again.
+CREATE TABLE worktrees (
+    workspace  TEXT PRIMARY KEY,
+    top        TEXT NOT NULL,    -- the workspace, or the directory above it that git knows
+    origin     TEXT NOT NULL,    -- the user's own directory
+    settled_at INTEGER NOT NULL, -- when it was last made or accepted
+    settled    INTEGER NOT NULL, -- the last turn whose work has been accepted or discarded
+    base       BLOB              -- its files at that time; null while it does not exist
+) STRICT;
+
 -- Who is at work in which directory. A row counts while its holder's lock is taken.
 CREATE TABLE occupants (
     holder     TEXT PRIMARY KEY,

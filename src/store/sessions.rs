@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use rusqlite::{Params, Row, params};
+use rusqlite::{OptionalExtension, Params, Row, params};
 
 use super::{FileLock, Store, StoreError, now, timestamp};
 
@@ -108,16 +108,34 @@ impl Store {
         }
     }
 
-    /// The conversation that was last active in `workspace`, passing over any that never began.
+    /// The conversation that was last active in `workspace` or a worktree of it, passing over any that never began.
     pub fn latest_session(&self, workspace: &Path) -> Result<Option<SessionRecord>, StoreError> {
-        let filter = "WHERE workspace = ?1 AND (began OR EXISTS (SELECT 1 FROM turns WHERE session = key))
+        let filter = "WHERE workspace IN (SELECT ?1 UNION SELECT workspace FROM worktrees WHERE origin = ?1)
+                      AND (began OR EXISTS (SELECT 1 FROM turns WHERE session = key))
                       ORDER BY updated_at DESC, key DESC LIMIT 1";
         Ok(self.select_sessions(filter, [workspace.to_string_lossy()])?.pop())
     }
 
-    /// The most recently active sessions, newest first.
-    pub fn recent_sessions(&self, limit: u32) -> Result<Vec<SessionRecord>, StoreError> {
-        self.select_sessions("ORDER BY updated_at DESC, key DESC LIMIT ?1", [limit])
+    /// The sessions in `dir`, below it, or in a worktree of either, newest first. Those without a turn are left out.
+    pub fn recent_sessions(&self, dir: &Path, limit: u32) -> Result<Vec<SessionRecord>, StoreError> {
+        let filter = "WHERE EXISTS (SELECT 1 FROM turns WHERE session = key) AND 1 = instr(
+                          coalesce((SELECT origin FROM worktrees WHERE workspace = sessions.workspace), workspace) || '/', ?1)
+                      ORDER BY updated_at DESC, key DESC LIMIT ?2";
+        self.select_sessions(filter, params![dir.join("").to_string_lossy(), limit])
+    }
+
+    /// Every session that works in exactly this directory.
+    pub fn sessions_in(&self, workspace: &Path) -> Result<Vec<SessionRecord>, StoreError> {
+        self.select_sessions("WHERE workspace = ?1", [workspace.to_string_lossy()])
+    }
+
+    /// JSON, which the MCP server writes and reads.
+    pub fn save_terms(&self, key: SessionKey, json: &str) -> Result<(), StoreError> {
+        self.update_session("REPLACE INTO terms VALUES (?1, ?2)", params![key.0, json])
+    }
+
+    pub fn terms(&self, key: SessionKey) -> Result<Option<String>, StoreError> {
+        self.with(|db| db.query_row("SELECT json FROM terms WHERE session = ?1", [key.0], |row| row.get(0)).optional())
     }
 
     /// Makes us the one owner of a session, or returns `None` if it still has another after `wait`.

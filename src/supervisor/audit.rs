@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Secret, Validation};
+use crate::workspace::{Change, display};
 
 const REPAIR_TEMPLATE: &str = include_str!("../../templates/repair-prompt.md");
 /// The longest list that a result carries.
@@ -115,6 +116,27 @@ pub enum Finding {
     },
 }
 
+impl ChangedFiles {
+    pub fn of(changes: &[Change]) -> Self {
+        let mut files = Self::default();
+        for change in changes.iter().filter_map(Change::of_files) {
+            let list = match (change.before, change.after) {
+                (None, _) => &mut files.added,
+                (_, None) => &mut files.deleted,
+                _ => &mut files.modified,
+            };
+            list.push(display(change.path()));
+        }
+        files
+    }
+
+    /// Each path, after the word for what became of it.
+    pub fn iter(&self) -> impl Iterator<Item = (&'static str, &String)> {
+        let lists = [("added", &self.added), ("modified", &self.modified), ("deleted", &self.deleted)];
+        lists.into_iter().flat_map(|(how, paths)| paths.iter().map(move |path| (how, path)))
+    }
+}
+
 impl Finding {
     fn files_mut(&mut self) -> Option<&mut Vec<String>> {
         match self {
@@ -172,7 +194,7 @@ impl fmt::Display for Finding {
 }
 
 /// The first few names, and how many more there are.
-pub(super) fn name_some(names: &[String]) -> String {
+pub fn name_some(names: &[String]) -> String {
     let (named, rest) = names.split_at(names.len().min(MOST_NAMED));
     if rest.is_empty() { named.join(", ") } else { format!("{} and {} more", named.join(", "), rest.len()) }
 }
@@ -186,6 +208,10 @@ impl Audit {
 
     pub fn passed(&self) -> bool {
         self.violations.is_empty()
+    }
+
+    pub fn is_incomplete(&self) -> bool {
+        self.violations.iter().any(|finding| matches!(finding, Finding::IncompleteLook { .. }))
     }
 
     pub fn validation_passed(&self) -> bool {

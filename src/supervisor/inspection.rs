@@ -166,7 +166,8 @@ impl Inspection {
         let mut parts = GitState::read(root, &self.baseline.tree).changes_since(&self.baseline.git);
         parts.extend(names(&mut self.last.since(&self.baseline.tree).repositories.iter()));
         if !parts.is_empty() {
-            let is_violation = packet.map_or(self.must_not_write, |packet| !packet.allow_git);
+            let is_own = parts.iter().any(|part| !GitState::is_shared(part));
+            let is_violation = is_own && packet.map_or(self.must_not_write, |packet| !packet.allow_git);
             if is_violation { &mut audit.violations } else { &mut audit.warnings }
                 .push(Finding::GitStateChanged { parts });
         }

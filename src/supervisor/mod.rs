@@ -13,10 +13,10 @@ mod undo;
 mod validation;
 mod vision;
 
-pub use audit::{Audit, ChangedFiles, Finding, LineCounts};
+pub use audit::{Audit, ChangedFiles, Finding, LineCounts, name_some};
 pub use baseline::{Baseline, Surveyor};
 pub use inspection::Inspection;
-pub use packet::{Packet, PacketDraft, PacketError, PacketMode, WorkerFinalization, WorkspaceKind};
+pub use packet::{DEFAULT_MARKER, Packet, PacketDraft, PacketError, PacketMode, WorkerFinalization, WorkspaceKind};
 pub use secrets::{Secret, find_secrets};
 pub use turn::{BeginError, Begun, ENGINE_PLANS, Facts, OnReject, Options, PacketSource, Rules, Supervisor, watch};
 pub use undo::{Direction, Moved, SkippedFile, changes_of, finish_interrupted_undos, move_files};

@@ -12,7 +12,7 @@ use super::{Finding, Vision, validation};
 use crate::workspace::{self, EntryError, PathSet, is_secret_file};
 
 const MAX_PACKET_BYTES: u64 = 1024 * 1024;
-const DEFAULT_MARKER: &str = ".codex/zcode/runs/worker-completion.json";
+pub const DEFAULT_MARKER: &str = ".codex/zcode/runs/worker-completion.json";
 /// Keys that zcode-supervisor writes for other readers. They restrict nothing.
 const DERIVED_KEYS: [&str; 6] =
     ["version", "created_at", "artifact_review_contract", "prompt", "prompt_chars", "approx_prompt_tokens"];

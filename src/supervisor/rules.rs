@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use similar::{DiffTag, TextDiff};
 
-use super::{Audit, Finding, LineCounts, Packet, Secret, Surveyor, find_secrets};
+use super::{Audit, ChangedFiles, Finding, LineCounts, Packet, Secret, Surveyor, find_secrets};
 use crate::mask::Mask;
 use crate::store::StoreError;
 use crate::workspace::{self, BlobId, Change, Contents, Kind, Saver, display};
@@ -35,15 +35,8 @@ pub(super) struct Judgement {
 
 impl Case<'_> {
     pub fn judge(&self, contents: &mut Contents, surveyor: &Surveyor) -> Result<Judgement, StoreError> {
-        let mut audit = Audit { changed_count: self.changes.len(), ..Audit::default() };
-        for change in self.changes {
-            let list = match (change.before, change.after) {
-                (None, _) => &mut audit.changed_files.added,
-                (_, None) => &mut audit.changed_files.deleted,
-                _ => &mut audit.changed_files.modified,
-            };
-            list.push(display(change.path()));
-        }
+        let (changed_files, changed_count) = (ChangedFiles::of(self.changes), self.changes.len());
+        let mut audit = Audit { changed_files, changed_count, ..Audit::default() };
         let standing = self.standing();
         let secrets = self.read_contents(&standing, contents, surveyor, &mut audit)?;
 

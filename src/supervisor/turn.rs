@@ -26,6 +26,8 @@ pub struct Options {
     pub on_reject: OnReject,
     /// How long to wait for another session's turn in the same workspace.
     pub workspace_wait: Duration,
+    /// For a session in a worktree, the user's own directory. Packets are written for that.
+    pub origin: Option<PathBuf>,
 }
 
 impl Default for Options {
@@ -37,6 +39,7 @@ impl Default for Options {
             validation_timeout,
             on_reject: OnReject::Keep,
             workspace_wait,
+            origin: None,
         }
     }
 }
@@ -103,15 +106,18 @@ struct Carried {
 #[derive(Serialize, Deserialize)]
 struct Terms {
     packet: Option<PacketDraft>,
-    packet_file: Option<(PathBuf, Option<BlobId>)>,
+    packet_file: Option<PacketFile>,
     held: Vec<Change>,
     read_only: bool,
 }
 
+/// The path of a packet, and its contents as the turn began.
+type PacketFile = (PathBuf, Option<BlobId>);
+
 struct OpenTurn {
     key: TurnKey,
     packet: Option<Packet>,
-    packet_file: Option<(PathBuf, Option<BlobId>)>,
+    packet_file: Option<PacketFile>,
     carried: Carried,
     /// An error if the workspace is too large to be tracked.
     inspection: Result<Inspection, String>,
@@ -202,16 +208,13 @@ impl Supervisor {
     }
 
     /// The session's own packet and, if it comes from a file, that file's state.
-    fn session_packet(
-        &mut self,
-        carried: &mut Carried,
-    ) -> Result<(Option<Packet>, Option<(PathBuf, Option<BlobId>)>), PacketError> {
+    fn session_packet(&mut self, carried: &mut Carried) -> Result<(Option<Packet>, Option<PacketFile>), PacketError> {
         let path = match &self.options.packet {
             PacketSource::None => return Ok((None, None)),
             PacketSource::Fixed(packet) => return Ok((Some((**packet).clone()), None)),
             PacketSource::File(path) => path.clone(),
         };
-        let (text, root) = (PacketDraft::read_file(&path), &self.surveyor.root);
+        let (text, root) = (PacketDraft::read_file(&path), self.options.origin.as_ref().unwrap_or(&self.surveyor.root));
         let id = text.as_ref().ok().map(|text| BlobId::of(text.as_bytes()));
         carried.tampered.take_if(|(left, _)| *left != id);
         let packet = match (&carried.tampered, &self.read_packet) {

@@ -1,10 +1,16 @@
 //! A recorded session, seen from outside the process that runs it.
 
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::worktree::WorktreeError;
 use crate::mask::Mask;
-use crate::store::{ChangeSet, SessionKey, SessionRecord, Store, StoreError, TurnKey};
+use crate::session::TurnReport;
+use crate::store::{ChangeSet, Occupancy, Occupation, SessionKey, SessionRecord, Store, StoreError, TurnKey};
 use crate::supervisor::{Options, Supervisor, Surveyor};
+
+/// Long enough for a turn that has just given its result to let go.
+pub(super) const WORKSPACE_WAIT: Duration = Duration::from_secs(3);
 
 #[derive(Debug, thiserror::Error)]
 pub enum HistoryError {
@@ -24,6 +30,20 @@ pub enum HistoryError {
     UnknownMessage(String),
     #[error("Some files were left as they are: {0}.")]
     Partial(String),
+    #[error(
+        "The session works in place, so its changes are in your files already. Only one in a worktree is accepted."
+    )]
+    NoWorktree,
+    #[error("Turn {0} failed, and its changes stand. Have them mended, undo them, or accept with `force`.")]
+    Rejected(u32),
+    #[error("Nothing was landed, because of {0}. Put those files back or merge by hand, then accept again.")]
+    Conflict(String),
+    #[error("A zcode-bridge has the session open. Stop it first.")]
+    Open,
+    #[error("The workspace {} is gone. Restore it or, if it was a worktree, resume the session first.", .0.display())]
+    Gone(PathBuf),
+    #[error(transparent)]
+    Worktree(#[from] WorktreeError),
     #[error(transparent)]
     Store(#[from] StoreError),
 }
@@ -51,9 +71,34 @@ impl History {
         Ok(Self { store: store.clone(), session, mask })
     }
 
+    /// The report on the last turn, unless there is none or it still runs.
+    pub fn last_report(&self) -> Result<Option<TurnReport>, StoreError> {
+        let Some(turn) = self.store.last_turn(self.session.key)? else { return Ok(None) };
+        if turn.closed.is_some() || self.store.session_has_owner(self.session.key)? {
+            return Ok(TurnReport::of(&turn));
+        }
+        let audit = self.store.baseline(turn.key)?.and_then(|saved| serde_json::from_str(&saved.audit?).ok());
+        Ok(Some(TurnReport { turn: Some(turn.key.number), ..TurnReport::lost(audit) }))
+    }
+
+    pub(super) fn last_turn_number(&self) -> Result<u32, StoreError> {
+        Ok(self.store.last_turn(self.session.key)?.map_or(0, |turn| turn.key.number))
+    }
+
+    pub(super) fn take_workspace(&self) -> Result<Occupancy, HistoryError> {
+        if !self.session.workspace.is_dir() {
+            return Err(HistoryError::Gone(self.session.workspace.clone()));
+        }
+        self.occupy(&self.session.workspace, "undo")
+    }
+
+    pub(super) fn occupy(&self, dir: &Path, purpose: &str) -> Result<Occupancy, HistoryError> {
+        let holder = (self.session.key, purpose);
+        self.store.occupy(dir, holder, Occupation::WritingAlone, WORKSPACE_WAIT, || false)?.ok_or(HistoryError::Busy)
+    }
+
     pub(super) fn change_set(&self, number: u32) -> Result<ChangeSet, HistoryError> {
-        let last = self.store.last_turn(self.session.key)?.map_or(0, |turn| turn.key.number);
-        if !(1..=last).contains(&number) {
+        if !(1..=self.last_turn_number()?).contains(&number) {
             return Err(HistoryError::NoSuchTurn(number));
         }
         self.store.change_set(TurnKey { session: self.session.key, number })?.ok_or(HistoryError::NoChanges(number))

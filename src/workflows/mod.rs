@@ -1,5 +1,6 @@
 //! What the command line and the MCP server share.
 
+pub mod accept;
 pub mod audit_report;
 pub mod diff;
 pub mod files;
@@ -8,6 +9,9 @@ pub mod install;
 pub mod quota;
 pub mod route;
 pub mod run_packet;
+pub mod sessions;
 pub mod snapshot;
+pub mod trial;
 pub mod undo;
 pub mod vision;
+pub mod worktree;

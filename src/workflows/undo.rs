@@ -1,15 +1,10 @@
 //! Puts back what turns changed.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use super::history::{History, HistoryError};
-use crate::store::{Occupancy, Occupation};
 use crate::supervisor::{Direction, Moved, changes_of, finish_interrupted_undos, move_files};
 use crate::workspace::{Change, display};
-
-/// Long enough for a turn that has just given its result to let go.
-pub(super) const WORKSPACE_WAIT: Duration = Duration::from_secs(3);
 
 impl History {
     /// Without a `turn`, an undo takes the last one whose changes stand, and a redo the first undone one after that.
@@ -65,16 +60,5 @@ impl History {
         } else {
             Err(HistoryError::Partial(skipped.join(", ")))
         }
-    }
-
-    pub(super) fn take_workspace(&self) -> Result<Occupancy, HistoryError> {
-        let place = self.store.occupy(
-            &self.session.workspace,
-            (self.session.key, "undo"),
-            Occupation::WritingAlone,
-            WORKSPACE_WAIT,
-            || false,
-        )?;
-        place.ok_or(HistoryError::Busy)
     }
 }

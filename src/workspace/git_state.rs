@@ -14,7 +14,15 @@ use super::{BlobId, Tree, display};
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GitState(BTreeMap<String, BlobId>);
 
+/// In a linked worktree, the part that any other worktree may change at any time.
+const SHARED: &str = "stashes or branch settings (shared with other worktrees)";
+
 impl GitState {
+    /// Whether a part that [`GitState::changes_since`] names may have been changed from another worktree.
+    pub fn is_shared(part: &str) -> bool {
+        part.ends_with(SHARED)
+    }
+
     /// The state, now, of the repositories that `tree` knows.
     pub fn read(root: &Path, tree: &Tree) -> Self {
         let mut state = Self::default();
@@ -41,18 +49,29 @@ impl GitState {
 fn parts(Repo { git_dir, common_dir, .. }: &Repo) -> Vec<(String, Vec<u8>)> {
     let head = read_regular(&git_dir.join("HEAD"));
     let branch = head.as_ref().and_then(|head| str::from_utf8(head).ok()?.trim().strip_prefix("ref: "));
+    // Its log is the list of stashes.
+    let [mut stash, mut config] = ["logs/refs/stash", "config"].map(|name| read_regular(&common_dir.join(name)));
+    let mut shared = None;
+    if git_dir != common_dir {
+        shared = Some([&stash, &config].into_iter().flatten().flatten().copied().collect());
+        stash = stash.and_then(|log| stashes_on(branch, &log));
+        config = config.map(|config| without_branch_settings(&config));
+    }
     let mut parts = vec![
         ("branch".to_owned(), branch.and_then(|branch| reference(common_dir, branch))),
-        // Its log is the list of stashes.
-        ("stash".to_owned(), read_regular(&common_dir.join("logs/refs/stash"))),
-        ("refs".to_owned(), read_regular(&git_dir.join("reftable/tables.list"))),
-        ("config.worktree".to_owned(), read_regular(&git_dir.join("config.worktree"))),
+        ("stash".to_owned(), stash),
+        ("config".to_owned(), config),
+        (SHARED.to_owned(), shared),
         ("HEAD".to_owned(), head.clone()),
     ];
-    parts.extend(
-        ["config", "info/exclude", "info/attributes"]
-            .map(|name| (name.to_owned(), read_regular(&common_dir.join(name)))),
-    );
+    for (dir, name) in [
+        (git_dir, "reftable/tables.list"),
+        (git_dir, "config.worktree"),
+        (common_dir, "info/exclude"),
+        (common_dir, "info/attributes"),
+    ] {
+        parts.push((name.to_owned(), read_regular(&dir.join(name))));
+    }
     for hook in fs::read_dir(common_dir.join("hooks")).into_iter().flatten().flatten() {
         let (name, path) = (hook.file_name().to_string_lossy().into_owned(), hook.path());
         if !name.ends_with(".sample") {
@@ -64,6 +83,27 @@ fn parts(Repo { git_dir, common_dir, .. }: &Repo) -> Vec<(String, Vec<u8>)> {
         }
     }
     parts.into_iter().filter_map(|(name, bytes)| Some((name, bytes?))).collect()
+}
+
+/// The messages of the stashes that were made on `branch`, or with none checked out.
+fn stashes_on(branch: Option<&str>, log: &[u8]) -> Option<Vec<u8>> {
+    let made_here = format!("n {}:", branch.map_or("(no branch)", |branch| branch.trim_start_matches("refs/heads/")));
+    let log = String::from_utf8_lossy(log);
+    let messages = log.lines().filter_map(|line| Some(line.split_once('\t')?.1));
+    let own: String = messages.filter(|message| message.contains(&made_here)).collect();
+    (!own.is_empty()).then(|| own.into_bytes())
+}
+
+/// `git push -u` and `git switch` write these, and none of them runs a program.
+fn without_branch_settings(config: &[u8]) -> Vec<u8> {
+    let mut in_branch = false;
+    let is_kept = |line: &&[u8]| {
+        if line.contains(&b'[') {
+            in_branch = line.starts_with(b"[branch \"") && memchr::memchr_iter(b'[', line).count() == 1;
+        }
+        !in_branch
+    };
+    config.split_inclusive(|&byte| byte == b'\n').filter(is_kept).flatten().copied().collect()
 }
 
 /// The commit that a branch is at. It is the same whether or not git has packed the reference.

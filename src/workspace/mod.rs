@@ -11,6 +11,7 @@ mod paths;
 mod restore;
 mod scan;
 mod tree;
+pub mod worktree;
 
 pub use contents::{Contents, MAX_SAVED_FILE_BYTES, Saver};
 pub use difference::{Change, Difference, Gaps};
@@ -18,6 +19,6 @@ pub use git::{GIT_LOCATION_VARIABLES, git};
 pub use git_state::GitState;
 pub use ignored::is_secret_file;
 pub use paths::{EntryError, PathSet, display, resolve};
-pub use restore::{Restored, Skip, restore};
+pub use restore::{Restored, Skip, obstacle, restore};
 pub use scan::{Look, ScanError, Watch, current_version};
 pub use tree::{BlobId, Kind, Tree, Version};

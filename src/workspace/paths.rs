@@ -93,7 +93,9 @@ impl PathSet {
     fn add(&mut self, entry: &str, root: &Path, forbids: bool) -> Result<(), String> {
         let exists = |path: &Path| root.join(path).symlink_metadata().is_ok();
         let entry = if exists(entry.as_ref()) { entry } else { entry.trim() };
-        let is_glob = !exists(entry.as_ref()) && entry.contains(['*', '?', '[', '{']);
+        // Making a directory named `t*` must not disarm that forbidden pattern.
+        let is_glob =
+            entry.contains(['*', '?', '[', '{']) && (!exists(entry.as_ref()) || forbids && entry.contains('*'));
         if entry.is_empty() || entry.contains('\0') {
             return Err("is no path. Write `.` for the whole workspace".to_owned());
         } else if !exists(entry.as_ref()) && (entry.contains('\\') || entry.starts_with(['!', '~'])) {

@@ -53,6 +53,22 @@ pub fn restore(root: &Path, changes: &[Change], contents: &mut Contents) -> Rest
     restored
 }
 
+/// Why [`restore`] would skip a change, as far as that can be told beforehand.
+pub fn obstacle(root: &Path, change: &Change, contents: &mut Contents) -> Option<Skip> {
+    let current = match current_version(root, change.path()) {
+        Ok(current) => current,
+        Err(error) => return Some(error.into()),
+    };
+    let is_unsaved = |version: Option<Version>| {
+        version.is_some_and(|version| version.kind == Kind::Special) || contents.of(version).is_none()
+    };
+    match () {
+        () if is_at(current, change.after) => None,
+        () if !is_at(current, change.before) => Some(Skip::ChangedSince),
+        () => [change.before, change.after].into_iter().any(is_unsaved).then_some(Skip::NotSaved),
+    }
+}
+
 fn remove(root: &Path, change: &Change, contents: &mut Contents) -> Result<(), Skip> {
     let path = root.join(change.path());
     match current_version(root, change.path())? {

@@ -32,7 +32,7 @@ pub struct Client {
     pub session: Session,
     pub(super) store: Store,
     style: Style,
-    workspace: PathBuf,
+    packet_root: PathBuf,
     pub(super) mode: Mode,
     pub(super) read_only: bool,
     surface: Surface,
@@ -67,7 +67,7 @@ impl Client {
             session,
             store,
             style: options.style,
-            workspace: settings.workspace.clone(),
+            packet_root: settings.packet_root().to_owned(),
             mode: if read_only { Mode::Plan } else { settings.permissions.mode },
             read_only,
             surface: settings.engine.surface,
@@ -105,7 +105,7 @@ impl Client {
             )));
         };
         match ClientFrame::decode(&line) {
-            Ok(ClientFrame::User { uuid, message }) => self.prompt(prompts::read(uuid, message, &self.workspace)),
+            Ok(ClientFrame::User { uuid, message }) => self.prompt(prompts::read(uuid, message, &self.packet_root)),
             Ok(ClientFrame::ControlRequest { request_id, subtype, request }) => {
                 self.obey(request_id, &subtype, request)
             }

@@ -34,8 +34,7 @@ impl ResultWriter {
     }
 
     pub fn note_recovery(&mut self, report: &TurnReport) {
-        let (turn, changed) = (report.turn.unwrap_or_default(), report.changed_count());
-        self.recoveries.push(format!("Turn {turn} was cut short, with {changed} changed files. {}", report.text()));
+        self.recoveries.push(report.recovery_note());
     }
 
     /// Claw takes the first result after a send as that send's answer, so there a result waits while `more_to_come`.

@@ -1,7 +1,8 @@
-//! Diffs and undos, for a person.
+//! Diffs, undos and accepts, for a person.
 
 use super::text::{DIM, Style, YELLOW, paint, paint_diff};
 use crate::supervisor::{Direction, Moved};
+use crate::workflows::accept::Accepted;
 use crate::workflows::diff::FileDiff;
 
 pub fn changes(files: &[FileDiff]) -> String {
@@ -18,4 +19,15 @@ pub fn undone(moved: &Moved) -> String {
         moved.skipped.iter().map(|skipped| paint(YELLOW, format!("  left     {}: {}", skipped.file, skipped.reason)));
     let title = format!("{verb} {}turn {}.", if moved.skipped.is_empty() { "" } else { "part of " }, moved.turn);
     [title].into_iter().chain(restored).chain(skipped).collect::<Vec<_>>().join("\n")
+}
+
+pub fn accepted(accepted: &Accepted) -> String {
+    let files: Vec<String> =
+        accepted.changed_files.iter().map(|(how, path)| paint(Style::new(), format!("  {how:8} {path}"))).collect();
+    let title = match (accepted.discarded, files.is_empty()) {
+        (true, _) => "Discarded the worktree.".to_owned(),
+        (false, true) => "The worktree has nothing new to land.".to_owned(),
+        (false, false) => paint(Style::new(), format!("Landed in {}:", accepted.workspace.display())),
+    };
+    [title].into_iter().chain(files).collect::<Vec<_>>().join("\n")
 }

@@ -9,7 +9,7 @@ mod question;
 pub mod text;
 mod verdict;
 
-pub use changes::{changes, undone};
+pub use changes::{accepted, changes, undone};
 pub use chat::chat;
 pub use feed::Feed;
 pub use print::{Volume, print, show_turn};

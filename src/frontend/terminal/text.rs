@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anstyle::AnsiColor;
 pub use anstyle::Style;
+use comfy_table::{Table, presets};
 
 pub const DIM: Style = Style::new().dimmed();
 pub const BOLD: Style = Style::new().bold();
@@ -57,6 +58,15 @@ pub fn duration(time: Duration) -> String {
         0..60 => format!("{:.1} s", time.as_secs_f32()),
         seconds => format!("{} min {} s", seconds / 60, seconds % 60),
     }
+}
+
+/// Lines up styled cells under their headings.
+pub fn table<const N: usize>(headings: [&str; N], rows: impl Iterator<Item = [(Style, String); N]>) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).add_row(headings.map(|heading| paint(DIM, heading)));
+    table.add_rows(rows.map(|row| row.map(|(style, text)| paint(style, text))));
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.trim_fmt()
 }
 
 #[cfg(test)]

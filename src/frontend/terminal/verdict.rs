@@ -40,9 +40,7 @@ pub fn lines(report: &TurnReport, session_id: &str) -> Vec<String> {
 }
 
 fn changes(audit: &Audit) -> Vec<String> {
-    let files = &audit.changed_files;
-    let all = [("added", &files.added), ("modified", &files.modified), ("deleted", &files.deleted)];
-    let mut lines: Vec<String> = (all.into_iter().flat_map(|(how, paths)| paths.iter().map(move |path| (how, path))))
+    let mut lines: Vec<String> = (audit.changed_files.iter())
         .take(MOST_FILES)
         .map(|(how, path)| {
             let counts = audit.line_counts.get(path).map(|lines| {

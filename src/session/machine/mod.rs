@@ -26,7 +26,7 @@ use crate::engine::{
     Answer, EngineEvent, EventKind, InputId, RequestId, RequestKind, Revision, Status, Submission, TaskId,
 };
 use crate::mask::Mask;
-use crate::supervisor::{Audit, Facts};
+use crate::supervisor::{Audit, Facts, Packet};
 
 pub const MAX_QUEUED_PROMPTS: usize = 1000;
 pub const MAX_QUEUED_BYTES: usize = 256 * 1024 * 1024;
@@ -104,6 +104,8 @@ pub enum Effect {
 pub struct Machine {
     queue: VecDeque<Prompt>,
     turn: Option<Turn>,
+    /// The one that came with the prompt of the running turn, or else of the last.
+    packet: Option<Packet>,
     cx: Context,
     stale: bool,
     closing: bool,
@@ -147,7 +149,7 @@ impl Machine {
     pub fn new(limits: Limits, can_ask: bool, seed: u128, now: Instant) -> Self {
         let engine = EngineView::default();
         let cx = Context { now, limits, mask: Mask::default(), can_ask, engine, last_id: seed, effects: Vec::new() };
-        Self { queue: VecDeque::new(), turn: None, cx, stale: false, closing: false, failed_starts: None }
+        Self { queue: VecDeque::new(), turn: None, packet: None, cx, stale: false, closing: false, failed_starts: None }
     }
 
     /// A secret may be split across deltas, where no mask of whole lines finds it.
@@ -220,7 +222,7 @@ impl Machine {
     fn advance(&mut self) {
         if let Some(turn) = &mut self.turn {
             while turn.can_be_steered(&self.cx)
-                && let Some(at) = self.queue.iter().position(can_steer)
+                && let Some(at) = self.queue.iter().position(|prompt| can_steer(prompt) && prompt.packet == self.packet)
                 && let Some(prompt) = self.queue.remove(at)
             {
                 turn.steer(prompt, &mut self.cx);
@@ -241,7 +243,10 @@ impl Machine {
         if done && self.cx.engine.link == Link::Down {
             self.cx.effects.push(Effect::Exit);
         } else if self.cx.engine.is_free() {
-            self.turn = self.queue.pop_front().map(|prompt| Turn::begin(prompt, &mut self.cx));
+            if let Some(prompt) = self.queue.pop_front() {
+                self.packet.clone_from(&prompt.packet);
+                self.turn = Some(Turn::begin(prompt, &mut self.cx));
+            }
         } else if !self.queue.is_empty() {
             let waiting = self.queue.len();
             self.start_engine();
@@ -251,7 +256,12 @@ impl Machine {
         }
     }
 
-    fn enqueue(&mut self, prompt: Prompt) {
+    fn enqueue(&mut self, mut prompt: Prompt) {
+        // Steering that misses its turn runs alone, and must still keep to that turn's packet.
+        if prompt.steer && prompt.packet.is_none() {
+            let awaited = self.queue.front().filter(|_| self.turn.is_none());
+            prompt.packet = awaited.map_or(&self.packet, |next| &next.packet).clone();
+        }
         let queued_bytes: usize = self.queue.iter().chain([&prompt]).map(Prompt::bytes).sum();
         let refusal = if self.closing {
             Failure::new(FailureKind::Cancelled, "The session is closing. Resume it to go on.")
@@ -375,8 +385,8 @@ impl Machine {
     }
 }
 
-/// The engine steers with plain text only, and a turn's packet cannot change midway.
+/// The engine steers with plain text only.
 fn can_steer(prompt: &Prompt) -> bool {
-    let is_plain = prompt.attachments.is_empty() && prompt.packet.is_none() && !prompt.goal;
+    let is_plain = prompt.attachments.is_empty() && !prompt.goal;
     prompt.steer && prompt.defect.is_none() && is_plain && !prompt.text.trim().is_empty()
 }

@@ -50,7 +50,7 @@ pub struct Attempts {
 #[derive(Debug, thiserror::Error)]
 pub enum RunError {
     #[error(
-        "Full Access (mode yolo) is refused in a regular workspace. Use a worktree or a disposable copy and say so with \
+        "Full Access (mode yolo) is refused in a regular workspace. Use --worktree, or a disposable copy and say so with \
          --workspace-kind, or pass --allow-regular-full-access."
     )]
     FullAccess,
@@ -151,7 +151,8 @@ impl Run {
         let own = Mode::from(packet.mode);
         let mode = job.mode.filter(|_| own != Mode::Plan).unwrap_or(own);
         // A Full Access packet passed the guard when it was made.
-        guard_full_access(mode, packet.workspace_kind, job.allow_regular_full_access || own == Mode::Yolo)?;
+        let kind = if settings.supervision.origin.is_some() { WorkspaceKind::Worktree } else { packet.workspace_kind };
+        guard_full_access(mode, kind, job.allow_regular_full_access || own == Mode::Yolo)?;
         (settings.permissions.mode, settings.permissions.read_only) = (mode, mode == Mode::Plan);
         let effort =
             packet.effort.as_ref().map(|name| Effort::from_str(name, true).map_err(|_| RunError::Effort(name.clone())));

@@ -252,7 +252,9 @@ impl Scan<'_> {
         }
 
         let (path, before_turn) = (scope.path.join(&**name), baseline.and_then(|baseline| baseline.get(name)));
-        let precedent = before_turn.or(Some(last)).filter(|_| !scope.resort);
+        let is_named = || self.look.watch.named.range(path.clone()..).next().is_some_and(|at| at.starts_with(&path));
+        let is_passed_over = |node: &Node| matches!(node, Node::Leaf(Leaf::Unwatched | Leaf::Ignored { .. }));
+        let precedent = before_turn.or(Some(last)).filter(|node| !(scope.resort || is_passed_over(node) && is_named()));
         let care = precedent.and_then(|node| Care::kept_from(node, is_dir, fingerprint, self.is_baseline));
         let seen = match care.unwrap_or_else(|| scope.care_for(&path, name, is_dir, self.look.watch)) {
             Care::Skip(leaf) => Ok(Node::Leaf(leaf)),

@@ -1,0 +1,130 @@
+//! What the tools return, cut to fit a model's context.
+
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use crate::session::{Failure, TurnReport, Verdict};
+use crate::supervisor::{ChangedFiles, Moved};
+use crate::workflows::accept::Accepted;
+use crate::workflows::diff::FileDiff;
+
+/// Codex cuts a result at 10,000 tokens.
+const MOST_TEXT_BYTES: usize = 8000;
+const MOST_PATCH_BYTES: usize = 20_000;
+const MOST_OUTPUT_BYTES: usize = 1500;
+const MOST_LISTED: usize = 30;
+
+#[derive(Debug, Serialize)]
+pub struct Progress {
+    pub session_id: String,
+    /// Where the session's files are until they are accepted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worktree: Option<PathBuf>,
+    #[serde(flatten)]
+    pub status: Status,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(tag = "status", rename_all = "snake_case")]
+pub enum Status {
+    Running { activity: Vec<String> },
+    Done(Box<Outcome>),
+}
+
+#[derive(Debug, Serialize)]
+pub struct Outcome {
+    result: String,
+    is_error: bool,
+    supervisor: Verdict,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    failure: Option<Failure>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    notes: Vec<String>,
+}
+
+impl Status {
+    /// Steering that came too late runs as a turn of its own, so one task can have `earlier` turns.
+    pub fn done(report: &TurnReport, earlier: &[TurnReport], mut notes: Vec<String>) -> Self {
+        let earlier_reasons = earlier.iter().flat_map(TurnReport::reasons);
+        notes.extend(earlier_reasons.map(|why| format!("The turn before this one failed. {why}")));
+        notes.extend(report.notes());
+
+        let mut audit = report.audit.as_ref().map(|audit| audit.abridged_to(MOST_LISTED));
+        if let Some(run) = audit.as_mut().and_then(|audit| audit.validation.as_mut()) {
+            for output in [&mut run.stdout_tail, &mut run.stderr_tail] {
+                output.drain(..output.ceil_char_boundary(output.len().saturating_sub(MOST_OUTPUT_BYTES)));
+            }
+        }
+        let mut result = report.text();
+        if result.len() > MOST_TEXT_BYTES {
+            result.truncate(result.floor_char_boundary(MOST_TEXT_BYTES));
+            result.push_str("\n[zcode-bridge cut the rest]");
+        }
+        Self::Done(Box::new(Outcome {
+            result,
+            is_error: earlier.iter().chain([report]).any(TurnReport::is_error),
+            supervisor: Verdict { audit, ..report.verdict() },
+            failure: report.failure.clone(),
+            notes,
+        }))
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Patch {
+    changed_count: usize,
+    files: Vec<String>,
+    patch: String,
+    /// Present if there is more.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    next_offset: Option<usize>,
+}
+
+impl Patch {
+    pub fn new(mut files: Vec<FileDiff>, under: &Path, offset: usize) -> Self {
+        files.retain(|diff| Path::new(&diff.file).starts_with(under.strip_prefix(".").unwrap_or(under)));
+        let whole: String = files.iter().map(|diff| diff.patch.as_str()).collect();
+        let start = whole.floor_char_boundary(offset);
+        let end = whole.floor_char_boundary(start + MOST_PATCH_BYTES);
+        Self {
+            changed_count: files.len(),
+            files: files.into_iter().take(MOST_LISTED).map(|diff| diff.file).collect(),
+            patch: whole[start..end].to_owned(),
+            next_offset: (end < whole.len()).then_some(end),
+        }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Undone {
+    restored_count: usize,
+    skipped_count: usize,
+    #[serde(flatten)]
+    moved: Moved,
+}
+
+impl From<Moved> for Undone {
+    fn from(mut moved: Moved) -> Self {
+        let (restored_count, skipped_count) = (moved.restored.len(), moved.skipped.len());
+        moved.restored.truncate(MOST_LISTED);
+        moved.skipped.truncate(MOST_LISTED);
+        Self { restored_count, skipped_count, moved }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Landed {
+    changed_count: usize,
+    #[serde(flatten)]
+    accepted: Accepted,
+}
+
+impl From<Accepted> for Landed {
+    fn from(mut accepted: Accepted) -> Self {
+        let changed_count = accepted.changed_files.iter().count();
+        let ChangedFiles { added, modified, deleted } = &mut accepted.changed_files;
+        [added, modified, deleted].into_iter().for_each(|list| list.truncate(MOST_LISTED));
+        Self { changed_count, accepted }
+    }
+}
