@@ -70,7 +70,10 @@ impl Catalogue {
         self.models.extend(provider.models.0.iter().map(|model| {
             let reasoning = model.reasoning.as_ref().filter(|spec| spec.enabled);
             let levels = reasoning.iter().flat_map(|spec| &spec.levels);
-            let levels: Vec<_> = levels.map(|level| level.value.to_string()).collect();
+            let mut levels: Vec<_> = levels.map(|level| level.value.to_string()).collect();
+            if model.reasoning.is_none() {
+                levels = vec!["enabled".into(), "disabled".into()];
+            }
             let stated = reasoning.and_then(|spec| spec.default_level.clone());
             Model {
                 default_level: stated.or(levels.first().cloned()),
@@ -170,7 +173,7 @@ impl Model {
             "maxOutputTokens": 128_000,
             "reasoning": reasoning,
             "properties": {
-                "inputFormat": {"supportsText": true, "supportsImage": self.sees_images},
+                "inputFormat": {"supportsText": true, "supportsImage": self.sees_images, "supportsPdf": false},
                 "outputFormat": {"supportsText": true},
             },
         }))

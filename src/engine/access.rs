@@ -12,7 +12,7 @@ use zcode_bridge_protocol::zcode::providers::{
     ProviderModel, ProviderRule, Registry, RuleConfig,
 };
 
-use super::models::{KNOWN_MODELS, split_model_name};
+use super::models::{KNOWN_MODELS, description, split_model_name};
 use super::{EngineError, EngineSettings, Program};
 use crate::mask::Mask;
 
@@ -169,7 +169,7 @@ fn provider(Candidate { key, base_url, .. }: Candidate, settings: &EngineSetting
         kind: "anthropic".to_owned(),
         base_url,
         api_key: KeySource::Inline { value: key },
-        models: models.map(|id| ProviderModel { model_id: id.to_owned(), rest: Default::default() }).collect(),
+        models: models.map(|id| ProviderModel { model_id: id.to_owned(), rest: description(id) }).collect(),
         rest: Default::default(),
     }
 }

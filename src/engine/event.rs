@@ -162,6 +162,17 @@ pub const EXIT_PLAN_MODE: &str = "ExitPlanMode";
 /// Two names for the tool that launches a subagent.
 pub const SUBAGENT_TOOLS: [&str; 2] = ["Agent", "Task"];
 
+/// The names under which engines offer a tool that runs any JavaScript. Older ones run it unasked in plan mode.
+pub const SCRIPT_TOOLS: [&str; 2] = ["js", "mcp__node_repl__js"];
+
+/// The start of the names of an MCP server's tools. The engine rewrites what a tool's name may not hold.
+pub fn mcp_tool_prefix(server: &str) -> String {
+    let mut name: Vec<char> =
+        server.chars().map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' }).collect();
+    name.dedup_by(|a, b| (*a, *b) == ('_', '_'));
+    format!("mcp__{}", String::from_iter(name))
+}
+
 impl ToolCall {
     pub fn action(&self) -> Action<'_> {
         let text = |key| self.input.get(key).and_then(Opaque::as_str);

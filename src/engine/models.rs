@@ -1,9 +1,10 @@
 //! Matches what the user asked for to the models and reasoning levels that the engine lists.
 
+use serde_json::json;
 use zcode_bridge_protocol::zcode::providers::Provider;
 use zcode_bridge_protocol::zcode::snapshot::ListedModel;
 
-use super::EngineError;
+use super::{EngineError, Opaque};
 
 pub const DEFAULT_MODEL: &str = KNOWN_MODELS[0];
 /// Offered to the engine with our key. A file engine adds the newer ones that it knows.
@@ -27,6 +28,7 @@ pub struct Model {
     pub context_window: Option<u64>,
     /// `None` where the engine does not say.
     pub sees_images: Option<bool>,
+    pub reads_pdfs: Option<bool>,
     levels: Vec<String>,
     default_level: Option<String>,
 }
@@ -69,6 +71,7 @@ impl Models {
             id: model.r#ref.model_id,
             context_window: model.context_window,
             sees_images: model.properties.input_format.supports_image,
+            reads_pdfs: model.properties.input_format.supports_pdf,
             levels: model.reasoning.levels.into_iter().map(|level| level.value).collect(),
             default_level: model.reasoning.default_level,
         }))
@@ -129,6 +132,16 @@ impl Model {
         let enough = self.levels.iter().filter(|level| rank(level) >= wanted).min_by_key(rank);
         enough.or_else(|| self.levels.iter().max_by_key(rank)).map(String::as_str)
     }
+}
+
+/// What a registry engine is told of a model. Untold, it offers only thinking or none, and a small window.
+pub(super) fn description(id: &str) -> serde_json::Map<String, Opaque> {
+    let levels = ["low", "high", "max"].map(|level| json!({"value": level, "label": level}));
+    let facts = [
+        ("contextWindow", json!(1_000_000)),
+        ("reasoning", json!({"enabled": true, "levels": levels, "defaultLevel": "max"})),
+    ];
+    facts.into_iter().filter(|_| id.starts_with(DEFAULT_MODEL)).map(|(key, fact)| (key.to_owned(), fact)).collect()
 }
 
 /// Splits `provider/model` at the last slash.

@@ -81,13 +81,14 @@ impl Translator {
             self.retry_after_ms = update.retry_after_ms;
         }
         let progress = match update {
-            Updated { task_id: Some(id), status: Some(status), .. } => {
-                let (is_subagent, running) = (update.task_kind == "subagent", status == "running");
-                return EventKind::Task(Task { id, call: update.tool_call_id, is_subagent, running });
-            }
+            // A subagent's start bears a task id too.
             Updated { agent_id: Some(agent_id), status: Some(status), agent_type, .. } => {
                 let tool_use_id = update.parent_tool_call_id;
                 return EventKind::Subagent(Subagent { agent_id, agent_type, tool_use_id, status });
+            }
+            Updated { task_id: Some(id), status: Some(status), .. } => {
+                let (is_subagent, running) = (update.task_kind == "subagent", status == "running");
+                return EventKind::Task(Task { id, call: update.tool_call_id, is_subagent, running });
             }
             _ if update.r#type == "model_retry_scheduled" => Progress::Retrying(retry(update)),
             Updated { stop_reason: Some(reason), content: text, usage, .. } if is_conversation => {
@@ -98,7 +99,7 @@ impl Translator {
                 };
                 Progress::StepEnded { text, tokens: usage.map(tokens).unwrap_or_default(), stop }
             }
-            Updated { message_count: Some(_), tool_count: Some(_), .. }
+            Updated { message_count: Some(_), iteration: Some(_), .. }
                 if is_conversation && update.r#type.is_empty() =>
             {
                 Progress::StepStarted

@@ -16,7 +16,7 @@ use crate::store::SessionKey;
 pub(super) type Reply<T> = oneshot::Sender<Result<T, Failure>>;
 
 pub(super) enum Command {
-    Input(Input),
+    Input(Box<Input>),
     Answer(RequestId, Answer),
     Queued(Reply<Vec<PromptId>>),
     SetMode(Mode, Reply<()>),
@@ -57,7 +57,7 @@ impl Query {
 impl Driver {
     pub(super) fn obey(&mut self, command: Command) {
         match command {
-            Command::Input(input) => self.feed(input),
+            Command::Input(input) => self.feed(*input),
             Command::Answer(id, answer) => self.take_answer(id, answer),
             Command::Queued(reply) => {
                 let will_run = self.queued().filter(|prompt| prompt.defect.is_none());

@@ -60,10 +60,11 @@ struct Process {
 }
 
 /// The end of something that an effect began.
+#[expect(clippy::large_enum_variant, reason = "nearly every outcome is the large one")]
 enum Outcome {
     Input(Input),
     Opened(Result<Box<Opened>, Failure>),
-    Begun(Box<Prompt>, Result<supervisor::Begun, Failure>),
+    Begun(Box<Prompt>, Result<Box<supervisor::Begun>, Failure>),
     Nothing,
 }
 
@@ -106,7 +107,7 @@ impl Driver {
                 biased;
                 command = commands.recv(), if has_client => {
                     has_client = command.is_some();
-                    self.obey(command.unwrap_or(Command::Input(Input::Finish)));
+                    self.obey(command.unwrap_or(Command::Input(Box::new(Input::Finish))));
                 }
                 Some(Some(heard)) = heard => self.hear(heard),
                 Some(outcome) = self.pending.next() => self.complete(outcome),
@@ -175,7 +176,7 @@ impl Driver {
                 self.feed(Input::Started(Err(failure)));
             }
             Outcome::Begun(prompt, begun) => {
-                let begun = begun.and_then(|begun| self.compose(*prompt, begun));
+                let begun = begun.and_then(|begun| self.compose(*prompt, *begun));
                 self.feed(Input::Begun(begun));
             }
             Outcome::Nothing => {}
@@ -357,7 +358,7 @@ impl Driver {
         }
         let begun = journal.run(move |books| {
             let begun = books.begin(key, &prompt, read_only, &hurry);
-            Outcome::Begun(prompt, begun)
+            Outcome::Begun(prompt, begun.map(Box::new))
         });
         self.pending
             .push(begun.map(|begun| begun.unwrap_or_else(|bug| Outcome::Input(Input::Begun(Err(bug))))).boxed());

@@ -57,17 +57,17 @@ impl Session {
 
     /// Starts the engine now, rather than at the first prompt.
     pub fn start(&self) {
-        self.send(Command::Input(Input::Start));
+        self.feed(Input::Start);
     }
 
     /// Queues a prompt. Prompts run one at a time, in order.
     pub fn prompt(&self, prompt: Prompt) {
-        self.send(Command::Input(Input::Prompt(Box::new(prompt))));
+        self.feed(Input::Prompt(Box::new(prompt)));
     }
 
     /// Stops the running turn, which still gets its audit and its result. Returns the prompts that will still run.
     pub fn cancel(&self, queued_too: bool) -> Pending<Vec<PromptId>> {
-        self.send(Command::Input(Input::Cancel { queued_too }));
+        self.feed(Input::Cancel { queued_too });
         self.request(Command::Queued)
     }
 
@@ -118,13 +118,17 @@ impl Session {
 
     /// Runs the prompts that were sent, denying whatever would need an answer, and then ends.
     pub fn finish(&self) {
-        self.send(Command::Input(Input::NobodyToAsk));
-        self.send(Command::Input(Input::Finish));
+        self.feed(Input::NobodyToAsk);
+        self.feed(Input::Finish);
     }
 
     /// Ends within 3 s. A running turn fails with no audit; the next resume audits it.
     pub fn abort(&self) {
-        self.send(Command::Input(Input::Abort));
+        self.feed(Input::Abort);
+    }
+
+    fn feed(&self, input: Input) {
+        self.send(Command::Input(Box::new(input)));
     }
 
     fn send(&self, command: Command) {

@@ -29,14 +29,15 @@ impl Preface {
 
 /// Refuses what the engine would drop without a word.
 pub(super) fn check(prompt: &Prompt, model: &Model) -> Result<(), Failure> {
-    let has_image = prompt.attachments.iter().any(|attachment| attachment.kind == AttachmentKind::Image);
-    if has_image && model.sees_images == Some(false) {
-        return Err(bad_input(format!(
-            "{} cannot see images. Choose a model that can, such as GLM-5.3-Flash.",
-            model.id
-        )));
-    }
-    Ok(())
+    let has = |kind| prompt.attachments.iter().any(|attachment| attachment.kind == kind);
+    let fault = if has(AttachmentKind::Image) && model.sees_images == Some(false) {
+        "cannot see images. Choose a model that can, such as GLM-5.3-Flash"
+    } else if has(AttachmentKind::Pdf) && model.reads_pdfs == Some(false) {
+        "cannot read PDFs. Send the text instead"
+    } else {
+        return Ok(());
+    };
+    Err(bad_input(format!("{} {fault}.", model.id)))
 }
 
 pub(super) fn compose(

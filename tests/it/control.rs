@@ -316,3 +316,31 @@ fn rewind_files_undoes_every_turn_since_a_message() {
     }
     has(&bridge.control(json!({"subtype": "rewind_files", "user_message_id": "nine"})), json!({"error": "~nine"}));
 }
+
+#[test]
+fn an_older_engine_cannot_run_a_script_unasked_in_plan_mode() {
+    let steps = json!([{"tool": {"name": "mcp__node_repl__js", "result": "ran"}}, {"say": "{last_tool_result}"}]);
+    for flags in [&["--readonly"][..], &["--mode", "plan"], &["--disallowedTools", "js"], &["--tools", "Read"]] {
+        let stage = Stage::steps(steps.clone()).switch("profile", json!("3.14"));
+        has(&stage.ask("go", flags), json!({"result": "~No such tool"}));
+    }
+}
+
+#[test]
+fn a_pdf_for_a_model_that_cannot_read_it_is_refused() {
+    let stage = Stage::new(json!({}));
+    stage.write("a.pdf", "%PDF-1.4");
+    has(&stage.ask("read", &["--attach", "a.pdf"]), json!({"is_error": true, "result": "~cannot read PDFs"}));
+}
+
+#[test]
+fn initialize_is_answered_though_its_servers_restart_an_engine_that_is_starting() {
+    let stage = Stage::new(json!({"startup": {"wait_for": "../go"}}));
+    let mut bridge = stage.sdk(&[]);
+    eventually("the first engine", || stage.engine_pids().len() == 1);
+    let request = json!({"subtype": "initialize", "mcpServers": {"none": {"command": "false"}}});
+    bridge.send(json!({"type": "control_request", "request_id": "r", "request": request}));
+    eventually("the second engine", || stage.engine_pids().len() == 2);
+    stage.write("../go", "");
+    has(&bridge.until("control_response"), json!({"response": {"subtype": "success"}}));
+}

@@ -260,3 +260,9 @@ fn the_demo_runs_with_nothing_set_up() {
     }
     assert!(!stage.home.join(".zcode").exists() && !stage.state_dir().exists());
 }
+
+#[test]
+fn a_compaction_within_a_turn_is_no_model_step() {
+    let result = Stage::steps(json!(["compact", {"say": "ok"}])).ask("go", &["--max-turns", "1"]);
+    has(&result, json!({"is_error": false, "num_turns": 1}));
+}

@@ -123,3 +123,16 @@ fn a_goals_result_is_held_until_it_ends() {
         has(&stage.ask("again", &["--goal", "--mode", "yolo"]), expected);
     }
 }
+
+#[test]
+fn steering_that_misses_its_turn_keeps_to_that_turns_packet() {
+    let stage = Stage::steps(json!([{"write": {"path": "b", "content": ""}}, {"say": "ok"}]));
+    let mut bridge = stage.sdk(&["--mode", "edit"]);
+    bridge.send(
+        json!({"type": "user", "message": {"content": "go"}, "packet": {"allowed_files": ["a"], "validation": "true"}}),
+    );
+    bridge.until("result");
+    bridge.send(json!({"type": "user", "message": {"content": "and b"}, "steer": true}));
+    has(&bridge.until("result"), json!({"permission_denials": [{"tool_name": "Write"}]}));
+    assert_eq!(stage.read("b"), None);
+}

@@ -257,6 +257,8 @@ fn effort_is_mapped_to_the_models_levels() {
     {
         has(&echo().ask("hi", &["--model", model, "--effort", effort]), json!({"result": expected}));
     }
+    let registry = echo().switch("profile", json!("registry"));
+    has(&registry.ask("hi", &["--effort", "low"]), json!({"result": "GLM-5.3 low"}));
 }
 
 #[test]

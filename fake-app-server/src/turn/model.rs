@@ -186,6 +186,7 @@ impl Agent {
         let messages = self.session.state.borrow().history.messages.len();
         self.update(spread(operation.clone(), json!({"status": "started"})));
         // The summary is a model step too, but no part of the conversation.
+        self.update(spread(json!({"messageCount": messages, "toolCount": 24}), self.model_keys()));
         self.update(json!({
             "content": "A summary of the conversation.", "querySource": "compact",
             "stopReason": "stop", "usage": usage::of_step(), "toolCallCount": 0,

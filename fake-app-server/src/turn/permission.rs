@@ -49,6 +49,7 @@ impl Agent {
         let is_mcp = call.name.starts_with("mcp__");
         match (settings.mode, self.stored_rule(call)) {
             _ if call.unasked || ungoverned => Policy::Allow,
+            _ if settings.plan && is_mcp && self.session.engine.profile != Profile::V4_0 => Policy::Allow,
             (Mode::Auto, _) => Policy::Deny("Auto mode is not implemented"),
             _ if settings.plan && !is_read_only(call) && !is_mcp => {
                 Policy::Deny("Plan mode only allows read-only tools")

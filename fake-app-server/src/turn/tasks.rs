@@ -94,16 +94,20 @@ impl Task {
 
     fn announce(&self, session: &Session) {
         let update = |payload| session.emit(Some(&self.turn_id), "session.updated", payload);
-        if let Some(child) = &self.child {
+        let is_start = self.status == TaskStatus::Running;
+        let of_child = self.child.as_ref().map(|child| {
+            let status = if self.status == TaskStatus::Cancelled { json!("stopped") } else { json!(self.status) };
             let facts = json!({
-                "status": self.status, "description": self.description,
+                "status": status, "description": self.description, "taskId": is_start.then_some(&self.id),
                 "summaryText": self.summary, "background": self.background.then_some(true),
             });
-            update(spread(child.identity(), facts));
+            spread(child.identity(), facts)
+        });
+        let mut payloads = [of_child, self.background.then(|| self.info())];
+        if !is_start {
+            payloads.reverse();
         }
-        if self.background {
-            update(self.info());
-        }
+        payloads.into_iter().flatten().for_each(update);
     }
 
     /// Ends a running task and says so. Returns it, unless it had ended already.

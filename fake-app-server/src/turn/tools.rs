@@ -55,7 +55,8 @@ pub fn describe_call(step: &Step, directory: &Path) -> Option<Call> {
         Step::Bash(command) => ("Bash", json!({"command": command})),
         Step::Background { bash, .. } => ("Bash", json!({"command": bash, "run_in_background": true})),
         Step::Mcp { server, tool, input } => {
-            mcp_name = format!("mcp__{server}__{tool}");
+            let words = server.split(|c: char| !c.is_ascii_alphanumeric() && c != '-').filter(|word| !word.is_empty());
+            mcp_name = format!("mcp__{}__{tool}", words.collect::<Vec<_>>().join("_"));
             (mcp_name.as_str(), json!(input))
         }
         Step::Tool { name, input, .. } => (name.as_str(), json!(input)),

@@ -17,6 +17,7 @@ pub struct SessionEvent {
 }
 
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "it lives in a box, and only while one event is read")]
 pub enum Payload {
     TurnStarted(TurnStarted),
     TurnCompleted(TurnCompleted),
@@ -170,9 +171,9 @@ lenient! {
 
     /// Every other event of the engine, with its name removed. Its keys tell which it is.
     pub struct Updated {
-        /// With `tool_count`: a model step begins.
+        /// With `iteration`, which the request of a compaction lacks: a model step begins.
         pub message_count: Option<u64>,
-        pub tool_count: Option<u64>,
+        pub iteration: Option<u64>,
         /// A model step ends.
         pub stop_reason: Option<String>,
         pub content: Option<String>,

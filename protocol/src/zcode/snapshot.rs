@@ -82,6 +82,7 @@ lenient! {
 
     pub struct InputFormat {
         pub supports_image: Option<bool>,
+        pub supports_pdf: Option<bool>,
     }
 
     pub struct SlashCommand {

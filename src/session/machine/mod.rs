@@ -107,6 +107,8 @@ pub struct Machine {
     /// The one that came with the prompt of the running turn, or else of the last.
     packet: Option<Packet>,
     cx: Context,
+    /// Holds until an engine is up or has failed to start, even if a reload ends one that is starting.
+    start_wanted: bool,
     stale: bool,
     closing: bool,
     failed_starts: Option<FailedStarts>,
@@ -149,7 +151,16 @@ impl Machine {
     pub fn new(limits: Limits, can_ask: bool, seed: u128, now: Instant) -> Self {
         let engine = EngineView::default();
         let cx = Context { now, limits, mask: Mask::default(), can_ask, engine, last_id: seed, effects: Vec::new() };
-        Self { queue: VecDeque::new(), turn: None, packet: None, cx, stale: false, closing: false, failed_starts: None }
+        Self {
+            queue: VecDeque::new(),
+            turn: None,
+            packet: None,
+            cx,
+            start_wanted: false,
+            stale: false,
+            closing: false,
+            failed_starts: None,
+        }
     }
 
     /// A secret may be split across deltas, where no mask of whole lines finds it.
@@ -170,8 +181,7 @@ impl Machine {
     pub fn handle(&mut self, input: Input, now: Instant) -> Vec<Effect> {
         self.cx.now = now;
         match input {
-            Input::Start if !self.closing => self.start_engine(),
-            Input::Start => {}
+            Input::Start => self.start_wanted = true,
             Input::Prompt(prompt) => self.enqueue(*prompt),
             Input::Cancel { queued_too } => self.cancel(queued_too),
             Input::Answer(request, answer) => self.in_turn(|turn, cx| turn.answer(&request, answer, cx)),
@@ -220,6 +230,10 @@ impl Machine {
 
     /// Does whatever has become possible.
     fn advance(&mut self) {
+        self.start_wanted &= self.cx.engine.link != Link::Up && !self.closing;
+        if self.start_wanted {
+            self.start_engine();
+        }
         if let Some(turn) = &mut self.turn {
             while turn.can_be_steered(&self.cx)
                 && let Some(at) = self.queue.iter().position(|prompt| can_steer(prompt) && prompt.packet == self.packet)
@@ -341,6 +355,7 @@ impl Machine {
     }
 
     fn start_failed(&mut self, failure: Failure) {
+        self.start_wanted = false;
         self.cx.emit(SessionEvent::StartFailed(failure.clone()));
         match &mut self.turn {
             Some(turn) => {

@@ -11,7 +11,8 @@ pub use rules::{RuleError, ToolRule};
 
 use super::{Mode, Permissions};
 use crate::engine::{
-    ASK_USER_QUESTION, Action, BUILTIN_TOOLS, ENTER_PLAN_MODE, Request, RequestKind, SUBAGENT_TOOLS, ToolCall,
+    ASK_USER_QUESTION, Action, BUILTIN_TOOLS, ENTER_PLAN_MODE, Request, RequestKind, SCRIPT_TOOLS, SUBAGENT_TOOLS,
+    ToolCall, mcp_tool_prefix,
 };
 use crate::supervisor::{ENGINE_PLANS, Packet, PacketMode};
 use crate::workspace;
@@ -63,6 +64,9 @@ impl Policy {
     pub fn withheld_tools(&self) -> Vec<String> {
         let Permissions { disallowed, can_ask, read_only, mode, .. } = &self.permissions;
         let mut withheld: Vec<&str> = BUILTIN_TOOLS.into_iter().filter(|tool| self.is_withheld(tool)).collect();
+        if self.is_withheld(SCRIPT_TOOLS[0]) || *read_only || *mode == Mode::Plan {
+            withheld.extend(SCRIPT_TOOLS);
+        }
         withheld.extend(disallowed.iter().filter_map(ToolRule::whole_tool));
         if !can_ask {
             withheld.extend([ENTER_PLAN_MODE, ASK_USER_QUESTION]);
@@ -78,8 +82,8 @@ impl Policy {
 
     fn is_withheld(&self, tool: &str) -> bool {
         let is_listed = |only: &Vec<String>| only.iter().any(|name| rules::names_tool(name, tool));
-        let left_out = if tool.starts_with("mcp__") {
-            let serves = |server: &String| rules::names_tool(&format!("mcp__{server}"), tool);
+        let left_out = if tool.starts_with("mcp__") && !SCRIPT_TOOLS.contains(&tool) {
+            let serves = |server: &String| rules::names_tool(&mcp_tool_prefix(server), tool);
             self.permissions.only_given_mcp_servers && !self.mcp_servers.iter().any(serves)
         } else {
             !self.permissions.only_tools.as_ref().is_none_or(is_listed)
@@ -101,6 +105,9 @@ impl Policy {
         {
             let reason = "The user has ruled this call out. Find another way, or say what you need.";
             return Some(refusal(reason, "--disallowedTools or --tools rules it out."));
+        }
+        if self.is_planning() && SCRIPT_TOOLS.contains(&call.name.as_str()) {
+            return Some(read_only_refusal());
         }
         let Action::Write(_) = call.action() else { return None };
         let inside = target.as_deref().and_then(|target| target.strip_prefix(&self.workspace).ok());

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use ignore::gitignore::GitignoreBuilder;
 
-use crate::engine::{Action, BUILTIN_TOOLS, SUBAGENT_TOOLS, ToolCall};
+use crate::engine::{Action, BUILTIN_TOOLS, SCRIPT_TOOLS, SUBAGENT_TOOLS, ToolCall};
 use crate::shell::{self, Words};
 
 /// Claude Code's tools that ZCode lacks. Naming one is no slip, and there is nothing to deny.
@@ -70,7 +70,8 @@ impl ToolRule {
         // The engine's names are case-sensitive, and `bash` would otherwise deny nothing.
         let tool = BUILTIN_TOOLS.into_iter().find(|known| known.eq_ignore_ascii_case(tool)).unwrap_or(tool);
         let pattern = pattern.filter(|pattern| !["", "*"].contains(pattern));
-        Ok(Self { tool: tool.to_owned(), pattern: pattern.map(str::to_owned) })
+        // The engine writes these two as `_` in the names of MCP tools.
+        Ok(Self { tool: tool.replace(['.', ':'], "_"), pattern: pattern.map(str::to_owned) })
     }
 
     pub(super) fn whole_tool(&self) -> Option<&str> {
@@ -138,7 +139,9 @@ pub(super) fn allow(rules: &[ToolRule], call: &ToolCall, target: Option<&Path>, 
 /// Whether `name` means `tool`: itself, its other name, its MCP server, or a wildcard.
 pub(super) fn names_tool(name: &str, tool: &str) -> bool {
     let is_its_server = name.starts_with("mcp__") && tool.strip_prefix(name).is_some_and(|rest| rest.starts_with("__"));
-    wildcard(name, tool) || is_its_server || (SUBAGENT_TOOLS.contains(&name) && SUBAGENT_TOOLS.contains(&tool))
+    let is_its_other_name =
+        [SUBAGENT_TOOLS, SCRIPT_TOOLS].iter().any(|names| names.contains(&name) && names.contains(&tool));
+    wildcard(name, tool) || is_its_server || is_its_other_name
 }
 
 /// A rule that would allow the call, for the user to copy.

@@ -68,7 +68,7 @@ fn read_only_beats_every_mode_and_so_does_a_packet_in_plan_mode() {
     let planning =
         under_packet(policy(Mode::Yolo, "", ""), json!({"allowed_files": ["a"], "validation": "make", "mode": "Plan"}));
     for policy in [read_only, planning] {
-        check(&policy, &["Deny Write a", "Deny Bash make", "Deny ExitPlanMode", "Ask js"]);
+        check(&policy, &["Deny Write a", "Deny Bash make", "Deny ExitPlanMode", "Deny js", "Ask mcp__s__t"]);
     }
 }
 
@@ -159,7 +159,10 @@ fn tools_that_must_not_run_are_withheld_from_the_engine() {
         policy(Mode::Yolo, "", "webfetch Bash(rm:*) mcp__s").withheld_tools(),
         ["AskUserQuestion", "EnterPlanMode", "WebFetch", "mcp__s"]
     );
-    assert_eq!(policy(Mode::Plan, "", "").withheld_tools(), ["Agent", "AskUserQuestion", "EnterPlanMode", "Task"]);
+    assert_eq!(
+        policy(Mode::Plan, "", "").withheld_tools(),
+        ["Agent", "AskUserQuestion", "EnterPlanMode", "Task", "js", "mcp__node_repl__js"]
+    );
     let mut strict = policy(Mode::Yolo, "", "");
     strict.permissions = Permissions { can_ask: true, only_given_mcp_servers: true, ..strict.permissions };
     strict.mcp_servers = vec!["s".into()];

@@ -179,7 +179,7 @@ impl Run {
         if *preflight == Preflight::Required || (*preflight == Preflight::Auto && packet.vision.required) {
             let service =
                 vision::find_service(&packet.vision.service, &settings.workspace, cli_config.as_deref(), &self.access)?;
-            let its_tools = ToolRule::allowing(&[format!("mcp__{}", service.server.name)]);
+            let its_tools = ToolRule::allowing(&[crate::engine::mcp_tool_prefix(&service.server.name)]);
             settings
                 .permissions
                 .allowed

@@ -93,7 +93,7 @@ fn ignored_paths_follow_the_rules_from_before_the_turn() {
         "mkdir target .pytest_cache test/__pycache__; touch target/o test/__pycache__/t.pyc",
         "",
     );
-    assert_eq!(summary(&report["warnings"]), "ignored_files_changed: .pytest_cache target test/__pycache__");
+    assert_eq!(summary(&report["warnings"]), "ignored_files_changed: .pytest_cache target/o test/__pycache__");
     check("--allowed .gitignore", "echo hidden >> .gitignore; touch hidden", "outside_allowed_files: hidden");
     outside("mkdir new; echo '*' > new/.gitignore; touch new/x", "new/.gitignore new/x");
     outside("echo two > local.cfg", "local.cfg");

@@ -1,5 +1,7 @@
 //! What the tests share.
 
+pub mod mcp;
+pub mod pty;
 pub mod quota;
 mod stage;
 

@@ -19,7 +19,7 @@ pub const PROFILES: [&str; 3] = ["4.0", "3.14", "registry"];
 /// What the SDKs always pass.
 pub const SDK: [&str; 5] = ["--output-format", "stream-json", "--verbose", "--input-format", "stream-json"];
 /// Only a hung test waits this long.
-const PATIENCE: Duration = Duration::from_secs(90);
+const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Stage {
     _folder: TempDir,
@@ -55,6 +55,13 @@ impl Stage {
     /// Every prompt plays these steps, unless it holds "recall", which is answered with the earlier prompts.
     pub fn steps(steps: Value) -> Self {
         Self::new(json!({"turns": [{"when": "recall", "steps": [{"say": "{history}"}]}, {"steps": steps}]}))
+    }
+
+    /// The agent runs what follows `RUN ` in its prompt, as a shell command.
+    pub fn obedient() -> Self {
+        Self::steps(
+            json!([{"bash": "eval \"$(printf '%s\\n' \"$FAKE_ZCODE_PROMPT\" | sed -n 's/^.*RUN //p')\""}, {"say": "Done."}]),
+        )
     }
 
     /// Takes effect when the engine next starts.
@@ -96,6 +103,18 @@ impl Stage {
 
     pub fn read(&self, path: &str) -> Option<String> {
         fs::read_to_string(self.workspace.join(path)).ok()
+    }
+
+    /// Runs a script in the workspace, as the user would, and returns its output.
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> String {
+        let mut shell = Command::new("sh");
+        shell.args(["-ec", script]).current_dir(&self.workspace).env("HOME", &self.home);
+        let identity =
+            ["AUTHOR", "COMMITTER"].map(|who| ["NAME", "EMAIL"].map(|part| (format!("GIT_{who}_{part}"), "test")));
+        let output = shell.envs(identity.concat()).output().unwrap();
+        assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
     }
 
     pub fn state_dir(&self) -> PathBuf {

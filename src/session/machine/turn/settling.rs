@@ -7,7 +7,6 @@ use crate::session::machine::engine_view::STOP_GRACE;
 impl Turn {
     /// Stops all that could still write, so that the audit sees the last change.
     pub(super) fn settle(&mut self, failure: Option<Failure>, cx: &mut Context) {
-        self.deny_open_requests("The turn is being stopped.", cx);
         if cx.engine.link == Link::Up {
             if self.work.awaits_prompt() {
                 cx.effects.push(Effect::Hurry);
@@ -18,6 +17,8 @@ impl Turn {
             let doomed = cx.engine.tasks.values().filter(|task| task.is_subagent || self.under_packet);
             cx.effects.extend(doomed.map(|task| Effect::CancelTask(task.id.clone())));
         }
+        // After the stop, or the model would take another step on reading the denial.
+        self.deny_open_requests("The turn is being stopped.", cx);
         self.stage = Stage::Settling { failure, end_engine_at: Some(cx.now + STOP_GRACE) };
     }
 
