@@ -1,9 +1,11 @@
 """Each feature on small and large inputs. Ten times the work should cost about ten times as much."""
 
+import json
 import os
 import shutil
 import sqlite3
 import statistics
+import subprocess
 from functools import partial
 from pathlib import Path
 
@@ -142,7 +144,27 @@ def mcp_sessions(rig: Rig) -> None:
         server.close()
 
 
+def secret_scan(rig: Rig) -> None:
+    """Every hit is a false alarm, or a test key that looks just like a real one."""
+    listing = ["cargo", "metadata", "--format-version=1", "--filter-platform=host-tuple"]
+    crates = [crate for crate in json.loads(subprocess.check_output(listing))["packages"] if crate["source"]]
+    rig.run(BRIDGE, "snapshot", "--workspace", ".", "--out", "../before")
+    for crate in crates:
+        source = Path(crate["manifest_path"]).parent
+        shutil.copytree(source, rig.workspace / source.name)
+    (rig.home / "packet.json").write_text('{"allowed_files": ["."], "validation": "true"}')
+    audit = [BRIDGE, "audit", "--workspace", ".", "--snapshot", "../before", "--packet", "../home/packet.json"]
+    report = json.loads(subprocess.run(audit, env=rig.env, cwd=rig.workspace, capture_output=True, check=False).stdout)
+    hits = [hit for violation in report["violations"] for hit in violation.get("findings", [])]
+    lines = sum((rig.workspace / name).read_bytes().count(b"\n") for name in report["changed_files"]["added"])
+    for hit in hits:
+        line = (rig.workspace / hit["file"]).read_bytes().split(b"\n")[hit["line"] - 1].strip()
+        print(f"{hit['file']}:{hit['line']} {hit['type']} {line[:100]!r}")
+    print(f"{len(hits)} hits in {lines} lines of {report['changed_count']} files of {len(crates)} crates")
+
+
 ALL = (
+    secret_scan,
     real_tree,
     many_files,
     ignored_tree,

@@ -1,10 +1,11 @@
 //! Finds secrets that a change added.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::io::{self, BufRead, Read};
 use std::sync::{LazyLock, OnceLock};
 
-use aho_corasick::AhoCorasick;
+use aho_corasick::{AhoCorasick, BuildError, Input, Match, MatchKind};
 use regex::bytes::{Regex, RegexBuilder};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -14,7 +15,7 @@ use crate::mask::Mask;
 const CHUNK_BYTES: u64 = 1024 * 1024;
 /// More in one file would tell nobody anything new.
 const MOST_IN_A_FILE: usize = 20;
-const PLACEHOLDERS: [&str; 17] = [
+const PLACEHOLDERS: [&str; 18] = [
     "example",
     "sample",
     "dummy",
@@ -26,6 +27,7 @@ const PLACEHOLDERS: [&str; 17] = [
     "changeme",
     "redacted",
     "secret",
+    "token",
     "password",
     "xxxx",
     "0000",
@@ -101,14 +103,7 @@ const RULES: [Rule; 15] = [
 
 /// The secrets in `new` that `old` does not hold already. `keys` are known by their values.
 pub fn find_secrets(file: &str, mut new: impl BufRead, old: &[u8], keys: &Mask) -> io::Result<Vec<Secret>> {
-    static KEYWORDS: LazyLock<Option<AhoCorasick>> = LazyLock::new(|| {
-        AhoCorasick::builder().ascii_case_insensitive(true).build(RULES.iter().flat_map(|rule| rule.keywords)).ok()
-    });
     static PATTERNS: [OnceLock<Option<Regex>>; RULES.len()] = [const { OnceLock::new() }; RULES.len()];
-    let keywords = KEYWORDS.as_ref().ok_or_else(|| io::Error::other("the secret rules do not compile"))?;
-    let rule_of_keyword: Vec<usize> =
-        RULES.iter().enumerate().flat_map(|(at, rule)| rule.keywords.iter().map(move |_| at)).collect();
-
     let old = LazyLock::new(|| without_nuls(old.to_vec()));
     let (mut found, mut lines_before): (Vec<Secret>, usize) = (Vec::new(), 0);
     while found.len() < MOST_IN_A_FILE {
@@ -127,11 +122,9 @@ pub fn find_secrets(file: &str, mut new: impl BufRead, old: &[u8], keys: &Mask) 
         if let Some(at) = keys.find(&chunk).filter(|_| keys.find(&old).is_none()) {
             found.push(Secret { file: file.to_owned(), line: line_at(at), r#type: "api_key".to_owned() });
         }
-        let mut is_hinted = [false; RULES.len()];
-        keywords.find_overlapping_iter(&chunk).for_each(|hit| is_hinted[rule_of_keyword[hit.pattern()]] = true);
-        for (rule, pattern) in
-            RULES.iter().zip(&PATTERNS).zip(is_hinted).filter_map(|(rule, hinted)| hinted.then_some(rule))
-        {
+        let hints = keywords_in(&chunk)?;
+        let is_hinted = |(rule, _): &(&Rule, _)| rule.keywords.iter().any(|keyword| hints.contains(keyword));
+        for (rule, pattern) in RULES.iter().zip(&PATTERNS).filter(is_hinted) {
             let pattern = pattern.get_or_init(|| RegexBuilder::new(rule.pattern).unicode(false).build().ok());
             let pattern = pattern.as_ref().ok_or_else(|| io::Error::other("the secret rules do not compile"))?;
             let is_new = |value: &[u8]| (rule.is_real)(value) && memchr::memmem::find(&old, value).is_none();
@@ -148,6 +141,17 @@ pub fn find_secrets(file: &str, mut new: impl BufRead, old: &[u8], keys: &Mask) 
     }
     found.sort_by_key(|secret| secret.line);
     Ok(found)
+}
+
+/// The searcher is many times faster without overlaps and letter case, so both are dealt with here.
+fn keywords_in(text: &[u8]) -> io::Result<HashSet<&'static str>> {
+    static KEYWORDS: LazyLock<Vec<&str>> =
+        LazyLock::new(|| RULES.iter().flat_map(|rule| rule.keywords).copied().collect());
+    static SEARCHER: LazyLock<Result<AhoCorasick, BuildError>> =
+        LazyLock::new(|| AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(&*KEYWORDS));
+    let (searcher, text) = (SEARCHER.as_ref().map_err(io::Error::other)?, text.to_ascii_lowercase());
+    let after = |hit: &Match| searcher.find(Input::new(&text).range(hit.start() + 1..));
+    Ok(std::iter::successors(searcher.find(&text), after).map(|hit| KEYWORDS[hit.pattern().as_usize()]).collect())
 }
 
 /// Secrets are ASCII, so this is all that it takes to see them in UTF-16 too.
@@ -180,7 +184,13 @@ fn is_random(value: &[u8]) -> bool {
     let is_template =
         value.iter().any(|byte| b"{}<>()\\".contains(byte)) || value.starts_with(b"$") || value.starts_with(b"0x");
     let needed = if has_digits { alphanumeric.len() / 4 } else { alphanumeric.len() * 3 / 10 + 1 };
-    alphanumeric.len() >= 10 && breaks >= needed.max(3) && !is_template && is_varied(value)
+    let count = |wanted: u8| value.iter().filter(|&&byte| byte == wanted).count();
+    let is_constant = count(b'_') >= 2 && !value.iter().any(u8::is_ascii_lowercase);
+    let is_escaped_text = count(b'%') > value.len() / 8;
+    alphanumeric.len() >= 10
+        && breaks >= needed.max(3)
+        && !(is_template || is_constant || is_escaped_text)
+        && is_varied(value)
 }
 
 #[cfg(test)]

@@ -117,3 +117,20 @@ fn every_link_leads_somewhere() {
         }
     }
 }
+
+#[test]
+fn a_folder_uses_only_those_below_it() {
+    let page = fs::read_to_string(path("docs/architecture.md")).unwrap();
+    let layers: Vec<&str> =
+        page.lines().filter_map(|line| Some(line.strip_prefix("| `")?.split_once('`')?.0)).collect();
+    assert_eq!(layers.len(), 9);
+    for (at, layer) in layers.iter().enumerate() {
+        let files =
+            ignore::Walk::new(path("src").join(layer)).map(Result::unwrap).filter(|entry| entry.path().is_file());
+        for file in files {
+            let source = fs::read_to_string(file.path()).unwrap();
+            let above = layers[..at].iter().find(|above| source.contains(&format!("crate::{above}")));
+            assert_eq!(above, None, "{}", file.path().display());
+        }
+    }
+}
