@@ -11,7 +11,7 @@ use crate::workflows::history::History;
 
 #[derive(Debug, clap::Args)]
 pub struct SessionArg {
-    /// Its id, a unique prefix of that, or its name
+    /// Its id, a unique prefix of that, or its name, as `sessions` lists them
     session: String,
     /// Print JSON
     #[arg(long)]
@@ -71,7 +71,9 @@ pub fn diff(args: DiffArgs) -> anyhow::Result<ExitCode> {
         output::text(changes(&files))?;
     } else {
         // Byte for byte, so that `git apply` takes it.
-        let _ = files.iter().try_for_each(|file| io::stdout().write_all(file.patch.as_bytes()));
+        let _ = files
+            .iter()
+            .try_for_each(|file| io::stdout().write_all(file.exact.as_deref().unwrap_or(file.patch.as_bytes())));
     }
     Ok(ExitCode::SUCCESS)
 }

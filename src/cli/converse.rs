@@ -1,32 +1,32 @@
 //! The program without a command: a conversation, in stream-json or with a person.
 
 use std::env;
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use clap::ArgMatches;
 
-use super::claude_options;
 use super::engine_args::EngineArgs;
 use super::session_args::SessionArgs;
 use super::state_dir::StateDirArg;
 use super::variables::SESSION;
+use super::{claude_options, prompt};
 use crate::engine::{self, Attachment};
 use crate::frontend::Exit;
-use crate::frontend::stream_json::{self, Dialect, MAX_INPUT_LINE_BYTES, McpServers, Options, Style};
+use crate::frontend::stream_json::{self, Dialect, McpServers, Options, Style};
 use crate::frontend::terminal::{self, Volume};
-use crate::session::{EMPTY_PROMPT, Failure, FailureKind, Origin, Prompt, Settings};
+use crate::session::{Failure, FailureKind, Origin, Prompt, Settings};
 use crate::store::{Store, StoreError};
 use crate::supervisor::PacketSource;
-use crate::workflows::worktree;
+use crate::workflows::worktree::{self, WorktreeError};
 
 const CONVERSATION: &str = "Conversation";
 const STREAM: &str = "Input and output";
 
 #[derive(Debug, clap::Args)]
 pub struct ConverseArgs {
-    /// With -p, what to ask [default: standard input]
+    /// With -p, what to ask. What is piped in follows it
     pub prompt: Option<String>,
     /// Run one turn and exit, unless the input is stream-json
     #[arg(short, long, help_heading = STREAM)]
@@ -217,7 +217,9 @@ impl ConverseArgs {
         let attachments: Vec<Attachment> =
             self.attach.iter().map(|path| engine::attach(path)).collect::<Result<_, _>>()?;
         let has_packet_file = matches!(settings.supervision.packet, PacketSource::File(_));
-        let prompt = one_shot.then(|| read_prompt(self.prompt, has_packet_file)).transpose()?;
+        // An orchestrator that asks for stream-json holds our standard input open, and means nothing by it.
+        let joins_input = self.output_format != Some(OutputFormat::StreamJson);
+        let prompt = one_shot.then(|| prompt::read(self.prompt, joins_input, has_packet_file)).transpose()?;
 
         let store = self.state_dir.open()?;
         let earlier = match self.resume.filter(|session| !session.is_empty()) {
@@ -230,7 +232,10 @@ impl ConverseArgs {
             (Some(session), true) => Origin::Fork(session),
         };
         (settings.name, settings.alias) = (self.name.filter(|name| !name.is_empty()), self.session_id);
-        worktree::enter(&mut settings, self.worktree, &store)?;
+        worktree::enter(&mut settings, self.worktree, &store).map_err(|error| match error {
+            WorktreeError::Engine(error) => anyhow::Error::new(Failure::from(error)),
+            other => other.into(),
+        })?;
         Ok(Resolved { settings, store, prompt, attachments, mcp_servers })
     }
 }
@@ -239,24 +244,4 @@ pub fn latest_session(store: &Store, settings: &Settings) -> anyhow::Result<Stri
     let message = format!("No session has run in {}. Leave out --continue to start one.", settings.workspace.display());
     let latest = store.latest_session(&settings.workspace)?;
     Ok(latest.ok_or_else(|| Failure::new(FailureKind::CannotResume, message))?.id)
-}
-
-/// A packet's objective can stand in for the prompt.
-fn read_prompt(given: Option<String>, has_packet_file: bool) -> anyhow::Result<Prompt> {
-    let mut text = given.clone().unwrap_or_default();
-    if given.is_none() && !io::stdin().is_terminal() {
-        let mut input = io::stdin().take(MAX_INPUT_LINE_BYTES as u64 + 1);
-        if input.read_to_string(&mut text).context("cannot read the prompt from standard input")? > MAX_INPUT_LINE_BYTES
-        {
-            bail!(
-                "the prompt is longer than {} MiB. Name its files instead of pasting them",
-                MAX_INPUT_LINE_BYTES >> 20
-            );
-        }
-    }
-    let text = text.trim_start_matches('\u{feff}').trim_end();
-    if text.is_empty() && !has_packet_file {
-        bail!("{EMPTY_PROMPT} Put the prompt right after -p, or pipe it in.");
-    }
-    Ok(Prompt::new(text))
 }

@@ -30,7 +30,7 @@ const ACTS: [(&str, &str, State); 4] = [
 pub fn run() -> anyhow::Result<ExitCode> {
     let folder = tempfile::Builder::new().prefix("zcode-bridge-demo-").tempdir()?;
     let (settings, store) = set_the_stage(&folder.path().canonicalize()?)?;
-    super::block_on(async {
+    super::block_until_signalled(async {
         let (session, mut events) = Session::open(settings, store);
         let mut feed = Feed::new(true);
         writeln!(anstream::stdout(), "{}", paint(DIM, INTRODUCTION))?;

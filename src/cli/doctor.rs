@@ -14,7 +14,7 @@ use super::engine_args::EngineArgs;
 use super::state_dir::StateDirArg;
 use super::{event_log, output};
 use crate::engine::{Access, EngineError, Generation, Installation, KeyOrigin, LOGIN_FILE, Program, Runtime};
-use crate::frontend::terminal::text::{GREEN, RED, Style, paint};
+use crate::frontend::terminal::text::{GREEN, RED, Style, fit, paint};
 use crate::session::{Session, SessionEvent, SessionInfo, Settings};
 use crate::store::{FORMAT_VERSION, Store};
 use crate::workflows::trial::Trial;
@@ -59,7 +59,7 @@ impl Report {
         let detail = outcome.map_or_else(|fault| fault.to_string(), |found| found.to_string());
         if self.is_shown {
             let mark = if ok { paint(GREEN, "✓") } else { paint(RED, "✗") };
-            let _ = output::text(format!("{mark} {name:11}{}", paint(Style::new(), detail.trim_end())));
+            let _ = output::text(fit(&format!("{mark} {name:11}{}", paint(Style::new(), detail.trim_end())), 13));
         }
         self.checks.push(Check { name, ok, detail });
     }
@@ -91,7 +91,7 @@ pub fn run(args: DoctorArgs) -> anyhow::Result<ExitCode> {
     settings.limits.turn_timeout = Some(TRIAL_LIMIT);
     if report.is_ok() {
         let records = args.live.then(|| args.record.unwrap_or_else(|| state_dir.join("doctor")));
-        super::block_on(check_engine(settings, store, records.as_deref(), &mut report))?;
+        super::block_until_signalled(check_engine(settings, store, records.as_deref(), &mut report))?;
     }
     if args.json {
         output::json(&json!({"ok": report.is_ok(), "checks": report.checks}))?;
@@ -121,7 +121,7 @@ fn check_set_up(settings: &Settings, state_dir: &Path, report: &mut Report) {
     let origin = Access::resolve(&settings.engine, settings.model.as_deref(), state_dir).map(|access| access.origin);
     let origin = origin.and_then(|origin| match origin {
         KeyOrigin::None => Err(EngineError::NoKey(String::new())),
-        origin => Ok(format!("from {origin}")),
+        origin => Ok(format!("from {origin}; only --live tries it")),
     });
     report.note("key", origin);
 }

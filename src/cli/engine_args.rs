@@ -53,7 +53,7 @@ pub struct EngineArgs {
     #[arg(long, help_heading = ENGINE)]
     fake_engine: bool,
     /// The script that the fake engine plays
-    #[arg(long, env = "FAKE_ZCODE_SCENARIO", help_heading = ENGINE, value_name = "FILE")]
+    #[arg(long, help_heading = ENGINE, value_name = "FILE", requires = "fake_engine")]
     fake_scenario: Option<PathBuf>,
     /// Give the engine a private home, without the desktop's plugins, hooks, MCP servers or history
     #[arg(long, help_heading = ENGINE)]
@@ -90,7 +90,9 @@ impl EngineArgs {
         let registry = self.registry_fd.map(read_registry).transpose()?;
         let mut settings = Settings::new(directory(workspace).context("the workspace cannot be used")?);
         let program = if self.fake_engine {
-            let scenario = self.fake_scenario.map(std::path::absolute).transpose()?;
+            let inherited =
+                || std::env::var_os("FAKE_ZCODE_SCENARIO").filter(|path| !path.is_empty()).map(PathBuf::from);
+            let scenario = self.fake_scenario.or_else(inherited).map(std::path::absolute).transpose()?;
             scenario.as_deref().map(zcode_fake_app_server::Scenario::load).transpose()?;
             Program::Fake { scenario }
         } else {

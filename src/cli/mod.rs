@@ -13,6 +13,7 @@ mod login;
 mod mcp;
 mod output;
 mod packet;
+mod prompt;
 mod run_args;
 mod run_packet;
 mod session_args;
@@ -30,19 +31,20 @@ use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::engine::FAKE_ARGUMENT;
-use crate::frontend::Exit;
 use crate::frontend::stream_json::{RELAY_ARGUMENT, run_relay};
 use crate::frontend::terminal::text::harmless;
+use crate::frontend::{Endings, Exit};
 use crate::process::{self, keeper};
 use crate::session::Failure;
 
 const EXAMPLES: &str = "\
-Every option from Session on can also be set as a variable: --max-repairs is ZCODE_BRIDGE_MAX_REPAIRS.
+Every option from Session on can also be set as a variable:
+--max-repairs is ZCODE_BRIDGE_MAX_REPAIRS.
 
 Examples:
-  zcode-bridge demo                              see it work, with no ZCode or key
-  zcode-bridge                                   chat at a terminal
-  zcode-bridge -p 'Explain src/main.rs'          one turn
+  zcode-bridge demo                       see it work, with no ZCode or key
+  zcode-bridge                            chat at a terminal
+  zcode-bridge -p 'Explain src/main.rs'   one turn
   zcode-bridge -p 'Fix the sum' --allowed src --validation 'npm test'
   zcode-bridge -c -p 'Now add a test' --mode edit
   ZCODE_CLAW_ADAPTER_BIN=zcode-bridge clawo serve";
@@ -167,6 +169,17 @@ fn guard_prompt(mut args: Vec<OsString>) -> Vec<OsString> {
         args.extend(["--".into(), prompt]);
     }
     args
+}
+
+/// As [`block_on`], but a signal ends the work with an error, so that the caller can tidy up.
+fn block_until_signalled<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    block_on(async {
+        let mut endings = Endings::listen()?;
+        tokio::select! {
+        outcome = work => outcome,
+        _ = endings.next() => anyhow::bail!("interrupted"),
+        }
+    })
 }
 
 /// Runs a command's asynchronous part. One thread is enough: all heavy work is on blocking threads.

@@ -45,7 +45,7 @@ pub struct SessionArgs {
     /// The same as --mode yolo
     #[arg(long, help_heading = PERMISSIONS)]
     dangerously_skip_permissions: bool,
-    /// Plan mode that nothing can lift
+    /// Plan mode that no plan approval or client can lift
     #[arg(long, alias = "read-only", help_heading = PERMISSIONS)]
     readonly: bool,
     /// Calls to allow, such as "Edit" or "Bash(npm test:*)"

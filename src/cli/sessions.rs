@@ -9,11 +9,9 @@ use serde_json::json;
 use super::output;
 use super::state_dir::StateDirArg;
 use crate::frontend::terminal::state_style;
-use crate::frontend::terminal::text::{BOLD, CYAN, DIM, RED, Style, count, duration, paint, table};
+use crate::frontend::terminal::text::{BOLD, CYAN, DIM, RED, Style, count, duration, paint, short_id, table};
 use crate::workflows::sessions::{self, SessionSummary, Status, TurnSummary};
 
-/// `sess_` and eight more characters, which is a prefix that works as the id.
-const SHORT_ID: usize = 13;
 const PROMPT_COLUMNS: usize = 28;
 
 #[derive(Debug, clap::Args)]
@@ -54,7 +52,7 @@ fn list(sessions: &[SessionSummary]) -> String {
         return "No session has had a turn yet.".to_owned();
     }
     let row = |session: &SessionSummary| {
-        let id = &session.session_id[..session.session_id.floor_char_boundary(SHORT_ID)];
+        let id = short_id(&session.session_id);
         let name = session.name.as_ref().map(|name| format!(" {name}")).unwrap_or_default();
         let place =
             format!("{}{}", tilde(&session.workspace), if session.worktree.is_some() { " (worktree)" } else { "" });

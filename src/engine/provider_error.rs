@@ -80,7 +80,7 @@ impl ProviderErrorKind {
             Self::Quota => "The plan's quota is spent; try again after it resets.",
             Self::Concurrency => "The plan allows no more sessions at once; let another finish first.",
             Self::Plan => "Retrying will not help; check the plan and the balance of this key.",
-            Self::Authentication => "Check the key; `zcode-bridge doctor` says where it comes from.",
+            Self::Authentication => "Check the key, and where `zcode-bridge doctor` finds it.",
             Self::InvalidRequest => "Retrying will not help; check the model's name and the endpoint.",
             Self::ContextTooLong => "Send /compact, or start a new session.",
             Self::Policy => "The provider blocked the content; reword the prompt.",

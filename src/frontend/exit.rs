@@ -1,5 +1,6 @@
 //! The exit codes of a session.
 
+use std::io;
 use std::process::ExitCode;
 
 use crate::session::{Failure, FailureKind, TurnReport};
@@ -18,6 +19,17 @@ pub enum Exit {
     HungUp = 129,
     Interrupted = 130,
     Terminated = 143,
+}
+
+impl Exit {
+    /// An answer that reached nobody is no success. A reader that left on purpose needs no message.
+    pub fn after(self, written: io::Result<()>) -> Self {
+        let Err(error) = written else { return self };
+        if error.kind() != io::ErrorKind::BrokenPipe {
+            eprintln!("zcode-bridge: cannot write to standard output: {error}");
+        }
+        if self == Self::Success { Self::Failed } else { self }
+    }
 }
 
 impl From<&Failure> for Exit {

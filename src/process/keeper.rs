@@ -1,18 +1,19 @@
 //! The keeper process: starts one program, and ends all that descends from it.
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitCode};
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::sys::signal::{SigSet, Signal, kill, killpg};
-use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{self, Pid};
 
 use super::census::Census;
@@ -27,16 +28,17 @@ const GRACE: Duration = Duration::from_millis(1600);
 const GIVE_UP: Duration = Duration::from_millis(2500);
 const CENSUS_PERIOD: Duration = Duration::from_millis(500);
 const RECHECK: Duration = Duration::from_millis(20);
+/// Long enough to hear that nothing is left, which spares a census.
+const FIRST_CHECK: Duration = Duration::from_millis(5);
 const CANNOT_START: u8 = 127;
 const KILLED: u8 = 128 + Signal::SIGKILL as u8;
 
 enum Event {
     /// The bridge let go of the tree, or died, or we were signalled.
     Released,
-    Exited {
-        code: u8,
-        left_children: bool,
-    },
+    Exited(u8),
+    /// We have no child left. Where orphans are adopted, that means no descendant.
+    Childless,
 }
 
 /// Runs with the arguments that [`super::Tree::command`] wrote after [`ARGUMENT`].
@@ -91,11 +93,8 @@ fn keep(command: &mut Command, inherited: &[File]) -> io::Result<u8> {
             Err(_) => drop(census.take()),
         }
     };
-    Ok(match first {
-        Event::Exited { code, left_children: false } if adopts => code,
-        Event::Exited { code, .. } => end_tree(root, &mut census, &events, Some(code)),
-        Event::Released => end_tree(root, &mut census, &events, None),
-    })
+    let code = if let Event::Exited(code) = first { Some(code) } else { None };
+    Ok(end_tree(root, &mut census, &events, code, adopts))
 }
 
 fn release_after(sender: &Sender<Event>, wait: impl FnOnce() -> bool + Send + 'static) {
@@ -112,32 +111,39 @@ fn reap(root: Pid, sender: &Sender<Event>) {
         let code = match waitpid(None, None) {
             Ok(WaitStatus::Exited(pid, code)) if pid == root => code as u8,
             Ok(WaitStatus::Signaled(pid, signal, _)) if pid == root => 128 + signal as u8,
-            Err(Errno::ECHILD) => return,
+            Err(Errno::ECHILD) => return drop(sender.send(Event::Childless)),
             _ => continue,
         };
-        let left_children = waitpid(None, Some(WaitPidFlag::WNOHANG)).is_ok();
-        let _ = sender.send(Event::Exited { code, left_children });
+        let _ = sender.send(Event::Exited(code));
     }
 }
 
 /// Ends the tree politely, then by force, and returns the exit code of `root`.
-fn end_tree(root: Pid, census: &mut Census, events: &Receiver<Event>, mut code: Option<u8>) -> u8 {
-    let began = Instant::now();
-    let signal_all = |living: &[Pid], signal| {
-        let _ = killpg(root, signal);
-        for &pid in living {
-            let _ = kill(pid, signal);
+fn end_tree(root: Pid, census: &mut Census, events: &Receiver<Event>, mut code: Option<u8>, adopts: bool) -> u8 {
+    let (began, mut warned) = (Instant::now(), HashSet::new());
+    let _ = killpg(root, Signal::SIGTERM);
+    // A census can miss a process that is born while it is taken, so it is trusted only where nothing is better.
+    let mut patience = FIRST_CHECK;
+    while began.elapsed() < GIVE_UP {
+        match events.recv_timeout(std::mem::replace(&mut patience, RECHECK)) {
+            Ok(Event::Childless) if adopts => break,
+            Ok(Event::Exited(exited)) => {
+                (code, patience) = (Some(exited), FIRST_CHECK);
+                continue;
+            }
+            Err(RecvTimeoutError::Disconnected) => thread::sleep(RECHECK),
+            _ => {}
         }
-    };
-    let mut living = census.take();
-    signal_all(&living, Signal::SIGTERM);
-    while (code.is_none() || !living.is_empty()) && began.elapsed() < GIVE_UP {
-        if let Ok(Event::Exited { code: exited, .. }) = events.recv_timeout(RECHECK) {
-            code = Some(exited);
+        let living = census.take();
+        if living.is_empty() && code.is_some() && !adopts {
+            break;
         }
-        living = census.take();
-        if began.elapsed() >= GRACE {
-            signal_all(&living, Signal::SIGKILL);
+        for pid in living {
+            if began.elapsed() >= GRACE {
+                let _ = kill(pid, Signal::SIGKILL);
+            } else if warned.insert(pid) && unistd::getpgid(Some(pid)) != Ok(root) {
+                let _ = kill(pid, Signal::SIGTERM);
+            }
         }
     }
     // Where orphans are not adopted, the group may hold processes that no census saw.

@@ -71,9 +71,11 @@ enum Outcome {
 impl Driver {
     pub fn new(settings: Settings, store: Store, outbox: Outbox) -> Self {
         let seed = uuid::Uuid::new_v4().as_u128();
+        let mut policy = Policy::new(settings.workspace.clone(), settings.permissions.clone());
+        policy.origin.clone_from(&settings.supervision.origin);
         Self {
             machine: Machine::new(settings.limits, settings.permissions.can_ask, seed, Instant::now()),
-            policy: Policy::new(settings.workspace.clone(), settings.permissions.clone()),
+            policy,
             preface: Preface::new(settings.instructions.clone()),
             settings,
             store,
@@ -319,6 +321,7 @@ impl Driver {
             id: engine.session.0.clone(),
             key: claim.key,
             workspace: self.settings.workspace.clone(),
+            is_in_worktree: self.settings.supervision.origin.is_some(),
             generation: engine.generation(),
             model: engine.first_model.clone(),
             models: engine.models.all().to_vec(),

@@ -23,14 +23,14 @@ pub struct Prompt {
     pub id: PromptId,
     pub text: String,
     pub attachments: Vec<Attachment>,
-    /// In force for this turn, in place of the session's.
+    /// In force for this turn. A session with a packet of its own refuses it.
     pub packet: Option<Packet>,
     /// Work on it until the engine judges it done.
     pub goal: bool,
     /// Join the running turn, and share its result. With no turn to join, it is an ordinary prompt.
     pub steer: bool,
     /// Why it cannot run. It still gets its result, in its place in the queue.
-    pub defect: Option<String>,
+    pub defect: Option<Failure>,
 }
 
 impl Prompt {
@@ -77,6 +77,7 @@ pub struct SessionInfo {
     pub id: String,
     pub key: SessionKey,
     pub workspace: PathBuf,
+    pub is_in_worktree: bool,
     pub generation: Generation,
     pub model: Model,
     pub models: Vec<Model>,

@@ -26,7 +26,7 @@ use machine::Input;
 pub use outbox::Events;
 pub use policy::{RuleError, ToolRule};
 pub use report::{Denial, Failure, FailureKind, State, TurnReport, Verdict};
-pub use settings::{Limits, Mode, Origin, Permissions, Settings};
+pub use settings::{Limits, Mode, Origin, Permissions, SavedSettings, Settings};
 
 use crate::engine::{Answer, CatalogueEntry, McpConnection, McpServer, Model, RequestId, TaskId};
 use crate::mask::Mask;

@@ -5,10 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use super::journal::{Journal, off_thread};
-use super::{Failure, FailureKind, Origin, Settings, TurnReport};
+use super::{Failure, FailureKind, Origin, SavedSettings, Settings, TurnReport};
 use crate::engine::{
     Access, Conversation, Engine, Equipment, Installation, Launch, Leash, McpConnection, McpState, McpTransport,
     ModelWish, NamedValue, Opening, SessionId,
@@ -37,14 +35,6 @@ pub(super) struct Opened {
     pub engine: Arc<Engine>,
     pub mcp_servers: Vec<McpConnection>,
     pub recovered: Vec<TurnReport>,
-}
-
-/// What the store keeps of a session's settings.
-#[derive(Debug, Default, Serialize, Deserialize)]
-struct Saved {
-    /// An isolated session's history lives there, so it stays isolated.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    home: Option<PathBuf>,
 }
 
 /// One attempt to start the engine.
@@ -177,7 +167,7 @@ impl Attempt {
             }
             None => Conversation::Fork(id),
         };
-        let Saved { home } = serde_json::from_str(&record.settings).unwrap_or_default();
+        let home = SavedSettings::of(record).home;
         self.check_isolation(&record.id, home.as_deref())?;
         let last_model =
             self.store.last_turn(record.key)?.and_then(|turn| turn.closed).map(|(_, closing)| closing.model);
@@ -196,7 +186,7 @@ impl Attempt {
             Some(owner) if self.store.outwait_engine_of(key, OWNER_WAIT)? => Ok(Arc::new(owner)),
             _ => {
                 let message =
-                    format!("{id} is busy: another zcode-bridge has it open. Stop that one, or add --fork-session.");
+                    format!("{id} is busy: another zcode-bridge has it open. Stop that one, or start another session.");
                 Err(Failure { transient: true, ..cannot_resume(message) })
             }
         }
@@ -244,7 +234,9 @@ impl Attempt {
                 (key, owner)
             }
             None => {
-                let saved = serde_json::to_string(&Saved { home: target.home }).unwrap_or_default();
+                let key_variable = settings.engine.provider.key_variable.clone();
+                let saved =
+                    serde_json::to_string(&SavedSettings { home: target.home, key_variable }).unwrap_or_default();
                 let key = store.add_session(NewSession {
                     name: settings.name.as_deref(),
                     alias: settings.alias.as_deref().filter(|_| !matches!(settings.origin, Origin::Resume(_))),

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::policy::ToolRule;
 use crate::engine::{Effort, EngineSettings, McpServer};
+use crate::store::SessionRecord;
 use crate::supervisor::Options as Supervision;
 
 #[derive(Debug, Clone)]
@@ -53,6 +54,21 @@ impl Settings {
     /// The directory that packets are written for: the user's own, also when the session has a worktree.
     pub fn packet_root(&self) -> &Path {
         self.supervision.origin.as_ref().unwrap_or(&self.workspace)
+    }
+}
+
+/// What the store keeps of a session's settings.
+#[derive(Debug, Default, serde::Serialize, serde::Deserialize)]
+pub struct SavedSettings {
+    /// An isolated session's history lives there, so it stays isolated.
+    pub home: Option<PathBuf>,
+    /// The name that `--api-key-env` gave, so that later commands hide that key too.
+    pub key_variable: Option<String>,
+}
+
+impl SavedSettings {
+    pub fn of(session: &SessionRecord) -> Self {
+        serde_json::from_str(&session.settings).unwrap_or_default()
     }
 }
 

@@ -10,6 +10,8 @@ pub struct ChangeSet {
     /// Someone else may have made some of the changes.
     pub shared: bool,
     pub undone: bool,
+    /// An undo put back only some of its files, so it still stands.
+    pub undone_in_part: bool,
     /// Written and read by the supervisor.
     pub changes: Vec<u8>,
 }
@@ -65,9 +67,16 @@ impl Store {
         self.write(|db| db.execute(sql, params![turn.session.0, turn.number, undone]).map(drop))
     }
 
-    pub fn finish_moving(&self, turn: TurnKey, notice: Option<&str>) -> Result<(), StoreError> {
-        let sql = "UPDATE change_sets SET unfinished = 0, notice = ?3 WHERE session = ?1 AND number = ?2";
-        self.write(|db| db.execute(sql, params![turn.session.0, turn.number, notice]).map(drop))
+    pub fn finish_moving(
+        &self,
+        turn: TurnKey,
+        undone: bool,
+        in_part: bool,
+        notice: Option<&str>,
+    ) -> Result<(), StoreError> {
+        let sql = "UPDATE change_sets SET unfinished = 0, undone = ?3, in_part = ?4, notice = coalesce(?5, notice)
+                   WHERE session = ?1 AND number = ?2";
+        self.write(|db| db.execute(sql, params![turn.session.0, turn.number, undone, in_part, notice]).map(drop))
     }
 
     /// What the agent has yet to be told about undos.
@@ -82,10 +91,16 @@ impl Store {
     }
 
     fn select_change_sets(&self, filter: &str, params: impl Params) -> Result<Vec<ChangeSet>, StoreError> {
-        let sql = format!("SELECT session, number, shared, undone, changes FROM change_sets {filter}");
+        let sql = format!("SELECT session, number, shared, undone, in_part, changes FROM change_sets {filter}");
         let read = |row: &rusqlite::Row<'_>| {
             let turn = TurnKey { session: SessionKey(row.get(0)?), number: row.get(1)? };
-            Ok(ChangeSet { turn, shared: row.get(2)?, undone: row.get(3)?, changes: row.get(4)? })
+            Ok(ChangeSet {
+                turn,
+                shared: row.get(2)?,
+                undone: row.get(3)?,
+                undone_in_part: row.get(4)?,
+                changes: row.get(5)?,
+            })
         };
         self.with(|db| db.prepare_cached(&sql)?.query_map(params, read)?.collect())
     }

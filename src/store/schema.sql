@@ -77,6 +77,7 @@ CREATE TABLE change_sets (
     number     INTEGER NOT NULL,
     shared     INTEGER NOT NULL,           -- someone else may have made some of the changes
     undone     INTEGER NOT NULL DEFAULT 0,
+    in_part    INTEGER NOT NULL DEFAULT 0, -- an undo put back only some files, so it still stands
     unfinished INTEGER NOT NULL DEFAULT 0, -- an undo or redo has begun to move files
     notice     TEXT,                       -- what the agent has yet to be told of that
     changes    BLOB NOT NULL,
@@ -105,7 +106,8 @@ CREATE TABLE worktrees (
     origin     TEXT NOT NULL,    -- the user's own directory
     settled_at INTEGER NOT NULL, -- when it was last made or accepted
     settled    INTEGER NOT NULL, -- the last turn whose work has been accepted or discarded
-    base       BLOB              -- its files at that time; null while it does not exist
+    base       BLOB,             -- its files as it was made; null while it does not exist
+    landed     BLOB NOT NULL     -- what has been accepted since
 ) STRICT;
 
 -- Who is at work in which directory. A row counts while its holder's lock is taken.

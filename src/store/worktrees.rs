@@ -17,15 +17,17 @@ pub struct WorktreeRecord {
     pub origin: PathBuf,
     /// The last turn whose work has been accepted or discarded.
     pub settled: u32,
+    /// What has been accepted since it was made. Written and read by the workflow.
+    pub landed: Vec<u8>,
 }
 
 impl Store {
-    /// `base` is what the next accept compares the files with; `None` says that the directory is not to be trusted.
+    /// `base` is its files as it was made; `None` says that the directory is not to be trusted.
     pub fn save_worktree(&self, worktree: &WorktreeRecord, base: Option<&[u8]>) -> Result<(), StoreError> {
         let [workspace, top, origin] =
             [&worktree.workspace, &worktree.top, &worktree.origin].map(|path| path.to_string_lossy());
-        let params = params![workspace, top, origin, now(), worktree.settled, base];
-        self.write(|db| db.execute("REPLACE INTO worktrees VALUES (?1, ?2, ?3, ?4, ?5, ?6)", params).map(drop))
+        let params = params![workspace, top, origin, now(), worktree.settled, base, worktree.landed];
+        self.write(|db| db.execute("REPLACE INTO worktrees VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)", params).map(drop))
     }
 
     pub fn worktree(&self, workspace: &Path) -> Result<Option<WorktreeRecord>, StoreError> {
@@ -37,18 +39,29 @@ impl Store {
         Ok(self.with(|db| db.query_row(sql, [workspace.to_string_lossy()], |row| row.get(0)).optional())?.flatten())
     }
 
-    /// Those that exist, and have been neither settled nor worked in since `time`.
-    pub fn worktrees_idle_since(&self, time: Timestamp) -> Result<Vec<WorktreeRecord>, StoreError> {
-        let filter = "WHERE base IS NOT NULL AND settled_at < ?1 AND NOT EXISTS
-                      (SELECT 1 FROM sessions WHERE workspace = worktrees.workspace AND updated_at >= ?1)";
-        self.select_worktrees(filter, [time.as_millisecond()])
+    /// Those that exist and have not been used since `idle_since` or, if they have no session, since `made_before`.
+    pub fn idle_worktrees(
+        &self,
+        idle_since: Timestamp,
+        made_before: Timestamp,
+    ) -> Result<Vec<WorktreeRecord>, StoreError> {
+        let filter = "WHERE base IS NOT NULL AND coalesce(
+                          max(settled_at, (SELECT max(updated_at) FROM sessions WHERE workspace = worktrees.workspace)) < ?1,
+                          settled_at < ?2)";
+        self.select_worktrees(filter, [idle_since.as_millisecond(), made_before.as_millisecond()])
     }
 
     fn select_worktrees(&self, filter: &str, params: impl Params) -> Result<Vec<WorktreeRecord>, StoreError> {
-        let sql = format!("SELECT workspace, top, origin, settled FROM worktrees {filter}");
+        let sql = format!("SELECT workspace, top, origin, settled, landed FROM worktrees {filter}");
         let read = |row: &rusqlite::Row<'_>| {
             let path = |column| row.get::<_, String>(column).map(PathBuf::from);
-            Ok(WorktreeRecord { workspace: path(0)?, top: path(1)?, origin: path(2)?, settled: row.get(3)? })
+            Ok(WorktreeRecord {
+                workspace: path(0)?,
+                top: path(1)?,
+                origin: path(2)?,
+                settled: row.get(3)?,
+                landed: row.get(4)?,
+            })
         };
         self.with(|db| db.prepare_cached(&sql)?.query_map(params, read)?.collect())
     }

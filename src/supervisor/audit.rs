@@ -168,7 +168,7 @@ impl fmt::Display for Finding {
             Self::ValidationFailed { returncode: 124 } => return f.write_str("validation timed out"),
             Self::ValidationFailed { returncode } => return write!(f, "validation failed with code {returncode}"),
             Self::PacketChanged => {
-                return f.write_str("the packet's file changed during the turn, and the old packet stays in force");
+                return f.write_str("the packet's file changed during the work");
             }
             Self::MissingAllowedFiles { message }
             | Self::UnsafeValidationCommand { message }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use tokio_util::sync::CancellationToken;
 
@@ -10,8 +11,12 @@ use super::rules::{Case, Judgement};
 use super::{Audit, Baseline, BeginError, Finding, Packet, Surveyor, Validation, Validator};
 use crate::workspace::{Change, Contents, GitState, Tree, Version, current_version, display};
 
+/// Files are stamped by a clock that runs a little behind.
+const CLOCK_SLACK: Duration = Duration::from_millis(10);
+
 pub struct Inspection {
     baseline: Baseline,
+    began: SystemTime,
     last: Tree,
     /// What the turn is charged with.
     changes: BTreeMap<PathBuf, Change>,
@@ -34,6 +39,7 @@ impl Inspection {
         let last = baseline.tree.clone();
         Self {
             baseline,
+            began: SystemTime::now(),
             last,
             changes,
             ignored,
@@ -48,6 +54,14 @@ impl Inspection {
     /// Sorted by path.
     pub(super) fn changes(&self) -> Vec<Change> {
         self.changes.values().cloned().collect()
+    }
+
+    /// Whether an ignored path is gone and older files have turned up. Removing those would remove the user's own.
+    pub(super) fn took_in_ignored_files(&self, root: &Path) -> bool {
+        let written = |path: &Path| root.join(path).symlink_metadata().and_then(|file| file.modified()).ok();
+        let is_older = |file: Change| written(file.path()).is_some_and(|time| time + CLOCK_SLACK < self.began);
+        self.ignored.iter().any(|(path, &existed)| existed && written(path).is_none())
+            && self.changes.values().filter_map(Change::of_files).any(is_older)
     }
 
     /// Looks, validates if given a `validator`, looks again, and judges.
@@ -188,6 +202,11 @@ impl Inspection {
             let finding = Finding::IncompleteLook { message: fault.to_owned() };
             if packet.is_some() { &mut audit.violations } else { &mut audit.warnings }.push(finding);
         }
+        // Only fingerprints are kept of these, which is enough to tell that one was touched.
+        let is_forbidden =
+            |(path, existed): &(&PathBuf, &bool)| **existed && packet.is_some_and(|p| p.forbidden.names(path));
+        let forbidden = names(&mut self.ignored.iter().filter(is_forbidden).map(|(path, _)| path));
+        audit.violations.extend((!forbidden.is_empty()).then_some(Finding::ForbiddenFilesChanged { files: forbidden }));
         if !self.ignored.is_empty() {
             audit.warnings.push(Finding::IgnoredFilesChanged { files: names(&mut self.ignored.keys()) });
         }

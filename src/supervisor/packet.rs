@@ -131,6 +131,8 @@ pub enum PacketError {
     Entry(#[from] EntryError),
     #[error("The packet has no `validation`. Give a command, or \"true\" for none.")]
     NoValidation,
+    #[error("The bridge was started with a packet, and a second one would lift its limits. Send no packet.")]
+    Second,
     #[error("The packet cannot be used: {0}.")]
     Refused(Finding),
 }

@@ -247,6 +247,9 @@ mod tests {
         for line in [
             "const token = lexer.nextToken();",
             "let token = self.tokens.peek_nth2;",
+            "x1.xTokenize = fts5V1toV2Tokenize;",
+            "let secret = TLS13_CHACHA20_POLY1305_SHA256_INTERNAL",
+            "password: '%00%01%09%0A%0D%1F%20!%22%23'",
             "password = os.environ['DATABASE_PASSWORD']",
             "api_key: \"your-api-key-goes-here\"",
             "TOKEN=${GITHUB_TOKEN_V2_ALT1}",

@@ -61,7 +61,7 @@ pub enum OnReject {
 /// What holds for one turn.
 #[derive(Debug, Clone, Default)]
 pub struct Rules {
-    /// In place of the session's.
+    /// For a session that has none of its own.
     pub packet: Option<Packet>,
     pub read_only: bool,
 }
@@ -123,7 +123,7 @@ struct OpenTurn {
     inspection: Result<Inspection, String>,
     /// Absent for a recovered turn.
     place: Option<Occupancy>,
-    /// Some of the changes may be someone else's, so they are not undone unless forced.
+    /// Some of the changes may not be the agent's own work, so they are not undone unless forced.
     doubtful: bool,
 }
 
@@ -157,7 +157,8 @@ impl Supervisor {
         let (store, root) = (self.surveyor.store.clone(), self.surveyor.root.clone());
         let mut carried = self.carried(key.session)?;
         let (packet, packet_file) = match rules.packet {
-            Some(packet) => (Some(packet), None),
+            Some(packet) if matches!(self.options.packet, PacketSource::None) => (Some(packet), None),
+            Some(_) => return Err(PacketError::Second.into()),
             None => self.session_packet(&mut carried)?,
         };
         let read_only = rules.read_only || packet.as_ref().is_some_and(|packet| packet.mode == PacketMode::Plan);
@@ -182,7 +183,7 @@ impl Supervisor {
             held: carried.rejected.clone(),
             read_only,
         };
-        let head = (serde_json::to_string(&terms).unwrap_or_default() + "\n").into_bytes();
+        let head = (self.masked_json(&terms) + "\n").into_bytes();
         let inspection = match self.baseline(packet.as_ref(), &carried.rejected, cancel) {
             Ok(baseline) => {
                 self.surveyor.save(key, &head, &baseline)?;
@@ -266,7 +267,9 @@ impl Supervisor {
             }
         };
         audit.shared_workspace = is_shared();
-        turn.doubtful = audit.shared_workspace || (facts.read_only && !facts.ran_writing_tool);
+        let took_in_ignored =
+            turn.inspection.as_ref().is_ok_and(|seen| seen.took_in_ignored_files(&self.surveyor.root));
+        turn.doubtful = audit.shared_workspace || took_in_ignored || (facts.read_only && !facts.ran_writing_tool);
 
         if let (Some((path, before)), Some(packet)) = (&turn.packet_file, &turn.packet) {
             let now = PacketDraft::read_file(path).ok().map(|text| BlobId::of(text.as_bytes()));
@@ -298,22 +301,26 @@ impl Supervisor {
             turn.carried.rejected = std::mem::take(&mut inspection.rejected);
             changes = postcard::to_stdvec(&inspection.changes()).ok().filter(|_| audit.changed_count > 0);
         }
-        let [audit, carried] =
-            [serde_json::to_string(audit), serde_json::to_string(&turn.carried)].map(Result::unwrap_or_default);
-        let audit = self.surveyor.mask.apply(&audit);
+        let (audit, carried) = (self.masked_json(audit), self.masked_json(&turn.carried));
         let findings =
             Findings { audit: &audit, changes: changes.as_deref(), shared: turn.doubtful, carried: &carried };
         self.surveyor.store.save_findings(turn.key, findings)
     }
 
+    fn masked_json(&self, value: &impl Serialize) -> String {
+        self.surveyor.mask.apply(&serde_json::to_string(value).unwrap_or_default()).into_owned()
+    }
+
     fn revert(&self, turn: &OpenTurn, audit: &mut Audit) -> Result<(), StoreError> {
         let Some(set) = self.surveyor.store.change_set(turn.key)? else { return Ok(()) };
-        let left: Vec<String> = match set.shared {
-            true => vec!["the changes, as some may be someone else's".to_owned()],
+        let mut left: Vec<String> = match set.shared {
+            true => vec!["the changes, as some may be someone else's or moved ignored files".to_owned()],
             false => (move_files(&self.surveyor.store, &self.surveyor.root, &set, Direction::Undo)?.skipped.iter())
                 .map(|skipped| format!("{} ({})", skipped.file, skipped.reason))
                 .collect(),
         };
+        let changed_git = audit.violations.iter().any(|found| matches!(found, Finding::GitStateChanged { .. }));
+        left.extend(changed_git.then(|| "git's own state".to_owned()));
         audit.reverted = left.is_empty();
         audit.warnings.extend(
             (!audit.reverted).then(|| Finding::NotReverted { message: format!("not put back: {}", name_some(&left)) }),

@@ -59,7 +59,11 @@ pub fn move_files(store: &Store, root: &Path, set: &ChangeSet, direction: Direct
         set.turn.number,
         name_some(&restored)
     );
-    store.finish_moving(set.turn, Some(notice.as_str()).filter(|_| !restored.is_empty()))?;
+    // While any of its changes is there, the turn stands.
+    let undone =
+        if direction == Direction::Undo { outcome.skipped.is_empty() } else { set.undone && restored.is_empty() };
+    let in_part = direction == Direction::Undo && !undone;
+    store.finish_moving(set.turn, undone, in_part, Some(notice.as_str()).filter(|_| !restored.is_empty()))?;
     Ok(Moved { turn: set.turn.number, direction, restored, skipped })
 }
 

@@ -1,14 +1,15 @@
 //! Lands a worktree's work in the user's own files, all or nothing, or drops it.
 
-use std::path::PathBuf;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
 use super::history::{History, HistoryError, WORKSPACE_WAIT};
-use super::worktree::Worktree;
-use crate::session::TurnReport;
-use crate::supervisor::{Audit, ChangedFiles, name_some};
-use crate::workspace::{self, Change, Contents, Skip, display};
+use super::worktree::{Work, Worktree};
+use crate::session::{State, TurnReport};
+use crate::supervisor::{Audit, ChangedFiles, changes_of, name_some};
+use crate::workspace::{self, Change, LandingError, display};
 
 #[derive(Debug, Serialize)]
 pub struct Accepted {
@@ -16,37 +17,40 @@ pub struct Accepted {
     pub workspace: PathBuf,
     /// The work was dropped, not landed.
     pub discarded: bool,
+    /// Relative to the top of the repository.
     pub changed_files: ChangedFiles,
+    /// Files that stay in the worktree: they are in a build folder, which no audit enters.
+    pub left_behind: Vec<String>,
+}
+
+impl Accepted {
+    fn new(worktree: &Worktree, work: &Work, discarded: bool) -> Self {
+        let left_behind = work.unwatched.iter().filter(|_| !discarded).map(|path| display(path)).collect();
+        let changed_files = ChangedFiles::of(&work.changes);
+        Self { workspace: worktree.record.origin.clone(), discarded, changed_files, left_behind }
+    }
 }
 
 impl History {
     /// If a crash cuts it short, running it again lands the rest.
     pub fn accept(&self, force: bool) -> Result<Accepted, HistoryError> {
         let mut worktree = self.worktree()?;
-        let _here = self.take_workspace()?;
-        let origin = worktree.record.origin.clone();
-        let _there = self.occupy(&origin, "accept")?;
-        if let Some(turn) = self.rejected_turn(worktree.record.settled)?.filter(|_| !force) {
-            return Err(HistoryError::Rejected(turn));
+        let (top, repository) = (worktree.record.top.clone(), worktree.repository().to_owned());
+        if !repository.join(".git").exists() {
+            return Err(HistoryError::OriginGone(repository));
         }
-
+        let _alone = (self.occupy(&top, "undo")?, self.occupy(&worktree.record.origin, "accept")?);
         let work = worktree.work()?;
-        let mut contents = Contents::new(self.store.clone(), work.next_base.tree.git_dirs());
-        let obstacle =
-            |change: &Change| Some((change.path().to_owned(), workspace::obstacle(&origin, change, &mut contents)?));
-        refuse(work.changes.iter().filter_map(obstacle).collect())?;
-
-        let mut pending = work.changes.clone();
-        pending.retain(|change| workspace::current_version(&origin, change.path()).ok() != Some(change.after));
-        let skipped = workspace::restore(&origin, &pending, &mut contents).skipped;
-        if !skipped.is_empty() {
-            workspace::restore(&origin, &pending.iter().map(Change::reversed).collect::<Vec<_>>(), &mut contents);
+        if !force {
+            self.refuse_unproven(&worktree, &work)?;
         }
-        refuse(skipped)?;
-
-        worktree.record.settled = self.last_turn_number()?;
-        worktree.settle(&work.next_base)?;
-        Ok(Accepted { workspace: origin, discarded: false, changed_files: ChangedFiles::of(&work.changes) })
+        workspace::land(&top, &repository, &work.changes).map_err(|error| match error {
+            LandingError::Conflicts(paths) => HistoryError::Conflict(names(paths.iter().map(PathBuf::as_path))),
+            LandingError::Failed(cause) => HistoryError::NotLanded(cause),
+            LandingError::Stuck(cause, old_files) => HistoryError::HalfLanded { cause, old_files },
+        })?;
+        worktree.settle(&work.changes, self.last_turn_number()?)?;
+        Ok(Accepted::new(&worktree, &work, false))
     }
 
     /// Removes the worktree. Its turns count as undone, so that a redo can still bring their work back.
@@ -54,15 +58,14 @@ impl History {
         let mut worktree = self.worktree()?;
         let _owner = self.store.own_session(self.session.key, WORKSPACE_WAIT)?.ok_or(HistoryError::Open)?;
         let _here = self.occupy(&self.session.workspace, "undo")?;
-        let changes = worktree.work().map(|work| work.changes).unwrap_or_default();
+        let work = worktree.work().unwrap_or_default();
         for set in self.standing()?.iter().filter(|set| set.turn.number > worktree.record.settled) {
             let notice = format!("[Note: your changes of turn {} were discarded.]", set.turn.number);
-            self.store.begin_moving(set.turn, true)?;
-            self.store.finish_moving(set.turn, Some(&notice))?;
+            self.store.finish_moving(set.turn, true, false, Some(&notice))?;
         }
         worktree.record.settled = self.last_turn_number()?;
         worktree.remove()?;
-        Ok(Accepted { workspace: worktree.record.origin, discarded: true, changed_files: ChangedFiles::of(&changes) })
+        Ok(Accepted::new(&worktree, &work, true))
     }
 
     fn worktree(&self) -> Result<Worktree, HistoryError> {
@@ -70,29 +73,65 @@ impl History {
         Ok(Worktree::open(record, &self.store, &self.mask, WORKSPACE_WAIT)?)
     }
 
-    /// The last turn whose changes stand though it failed, unless a later one passed as strict a test.
-    fn rejected_turn(&self, settled: u32) -> Result<Option<u32>, HistoryError> {
-        let standing: Vec<u32> = self.standing()?.iter().map(|set| set.turn.number).collect();
-        let mut rejected: Option<(u32, bool)> = None;
-        for turn in self.store.turns(self.session.key)?.iter().filter(|turn| turn.key.number > settled) {
-            let report = TurnReport::of(turn).unwrap_or_else(|| TurnReport::lost(None));
-            let validated = report.audit.as_ref().is_some_and(Audit::validation_passed);
-            if !report.is_error() {
-                rejected.take_if(|(_, needs_validation)| validated || !*needs_validation);
-            } else if standing.contains(&turn.key.number) || report.audit.as_ref().is_some_and(Audit::is_incomplete) {
-                let needs_validation = report.under_packet || rejected.is_some_and(|(_, needed)| needed);
-                rejected = Some((turn.key.number, needs_validation));
-            }
+    /// Refuses changes that no audit saw, and a failed turn's, unless a later turn passed as strict a test.
+    fn refuse_unproven(&self, worktree: &Worktree, work: &Work) -> Result<(), HistoryError> {
+        let files: HashMap<&Path, &Change> = work
+            .changes
+            .iter()
+            .filter(|change| change.of_files().is_some())
+            .map(|change| (change.path(), change))
+            .collect();
+        let mut outside = work
+            .changes
+            .iter()
+            .map(Change::path)
+            .filter(|path| files.contains_key(path) && !path.starts_with(worktree.prefix()))
+            .peekable();
+        if outside.peek().is_some() {
+            return Err(HistoryError::Unaudited(names(outside)));
         }
-        Ok(rejected.map(|(turn, _)| turn))
+
+        let mut failed: Option<(u32, Proof)> = None;
+        for turn in self.store.turns(self.session.key)? {
+            let (report, set) =
+                (TurnReport::of(&turn).unwrap_or_else(|| TurnReport::lost(None)), self.store.change_set(turn.key)?);
+            let (is_new, is_undone) =
+                (turn.key.number > worktree.record.settled, set.as_ref().is_some_and(|set| set.undone));
+            if matches!(report.state(), State::Success | State::PartialSuccess) {
+                let given = if report.audit.as_ref().is_some_and(Audit::validation_passed) {
+                    Proof::Validation
+                } else {
+                    Proof::AnyPass
+                };
+                failed.take_if(|(_, needed)| !is_undone && given >= *needed);
+                continue;
+            }
+            // An undo or a redo can bring a turn's work back, whatever became of the turn.
+            let would_land = |change: &Change| {
+                files.get(&*worktree.prefix().join(change.path())).is_some_and(|landing| landing.after == change.after)
+            };
+            let own = set.as_ref().map(|set| changes_of(&self.store, set)).transpose()?.unwrap_or_default();
+            let needed = match () {
+                () if is_new && report.audit.as_ref().is_some_and(Audit::is_incomplete) => Proof::NoneSuffices,
+                () if !(is_new && set.is_some() && !is_undone || own.iter().any(would_land)) => continue,
+                () if report.under_packet => Proof::Validation,
+                () => Proof::AnyPass,
+            };
+            failed = failed.filter(|&(_, earlier)| earlier > needed).or(Some((turn.key.number, needed)));
+        }
+        failed.map_or(Ok(()), |(turn, _)| Err(HistoryError::Rejected(turn)))
     }
 }
 
-fn refuse(obstacles: Vec<(PathBuf, Skip)>) -> Result<(), HistoryError> {
-    let describe = |(path, skip): &(PathBuf, Skip)| match skip {
-        Skip::ChangedSince => format!("{} (you have changed it too)", display(path)),
-        other => format!("{} ({other})", display(path)),
-    };
-    let described: Vec<String> = obstacles.iter().map(describe).collect();
-    if described.is_empty() { Ok(()) } else { Err(HistoryError::Conflict(name_some(&described))) }
+/// What a later turn must show for a failed turn's work to count as mended.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Proof {
+    AnyPass,
+    Validation,
+    /// Some of its changes were never seen.
+    NoneSuffices,
+}
+
+fn names<'a>(paths: impl Iterator<Item = &'a Path>) -> String {
+    name_some(&paths.map(display).collect::<Vec<_>>())
 }

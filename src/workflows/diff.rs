@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Serialize;
@@ -23,6 +23,9 @@ pub struct FileDiff {
     pub status: &'static str,
     /// In git's format.
     pub patch: String,
+    /// The same, where a file is not UTF-8 and the text had to stand in for some bytes.
+    #[serde(skip)]
+    pub exact: Option<Vec<u8>>,
 }
 
 impl History {
@@ -42,11 +45,10 @@ impl History {
             } else {
                 "modified"
             };
-            FileDiff {
-                file: display(change.path()),
-                status,
-                patch: self.mask.apply(&patch(&change, &mut contents)).into_owned(),
-            }
+            let bytes = patch(&change, &mut contents);
+            let patch = self.mask.apply(&String::from_utf8_lossy(&bytes)).into_owned();
+            let exact = (patch.as_bytes() != bytes && self.mask.find(&bytes).is_none()).then_some(bytes);
+            FileDiff { file: display(change.path()), status, patch, exact }
         };
         Ok(self.net_changes(&sets)?.iter().filter_map(Change::of_files).map(diff).collect())
     }
@@ -67,12 +69,8 @@ impl History {
     }
 }
 
-fn patch(change: &Change, contents: &mut Contents) -> String {
-    let name = display(change.path());
-    let [a, b] = ["a", "b"].map(|side| match name.contains(|c: char| c.is_control() || c == '"') {
-        true => format!("{:?}", format!("{side}/{name}")),
-        false => format!("{side}/{name}"),
-    });
+fn patch(change: &Change, contents: &mut Contents) -> Vec<u8> {
+    let [a, b] = ["a", "b"].map(|side| quoted(&Path::new(side).join(change.path())));
     let mut patch = format!("diff --git {a} {b}\n");
     let _ = match (change.before.map(git_mode), change.after.map(git_mode)) {
         (None, Some(mode)) => writeln!(patch, "new file mode {mode:o}"),
@@ -81,19 +79,36 @@ fn patch(change: &Change, contents: &mut Contents) -> String {
         _ => Ok(()),
     };
     if change.before.map(|before| before.id) == change.after.map(|after| after.id) {
-        return patch;
+        return patch.into();
     } else if is_secret_file(change.path()) {
-        return patch + "The contents of a secret file are not shown.\n";
+        return (patch + "The contents of a secret file are not shown.\n").into();
     }
     let (Some(old), Some(new)) = (contents.of(change.before), contents.of(change.after)) else {
-        return patch + "The contents were not saved.\n";
+        return (patch + "The contents were not saved.\n").into();
     };
     if old.contains(&0) || new.contains(&0) {
-        return patch + &format!("Binary files {a} and {b} differ\n");
+        return (patch + &format!("Binary files {a} and {b} differ\n")).into();
     }
     let [a, b] = [(change.before, &a), (change.after, &b)].map(|(version, name)| version.map_or("/dev/null", |_| name));
     let diff = TextDiff::configure().timeout(COMPARISON_LIMIT).diff_lines(&old[..], &new[..]);
-    patch + &diff.unified_diff().header(a, b).to_string()
+    let hunks: Vec<_> = diff.unified_diff().iter_hunks().collect();
+    let mut patch = if hunks.is_empty() { patch } else { patch + &format!("--- {a}\n+++ {b}\n") }.into_bytes();
+    hunks.iter().for_each(|hunk| drop(hunk.to_writer(&mut patch)));
+    patch
+}
+
+/// A path as git writes it.
+fn quoted(path: &Path) -> String {
+    let is_special = |byte: u8| byte.is_ascii_control() || b"\"\\".contains(&byte);
+    match path.to_str().filter(|text| !text.bytes().any(is_special)) {
+        Some(plain) => plain.to_owned(),
+        None => {
+            let escape = |&byte: &u8| {
+                if is_special(byte) || !byte.is_ascii() { format!("\\{byte:03o}") } else { char::from(byte).into() }
+            };
+            format!("\"{}\"", path.as_os_str().as_encoded_bytes().iter().map(escape).collect::<String>())
+        }
+    }
 }
 
 fn git_mode(version: Version) -> u32 {

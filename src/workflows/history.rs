@@ -1,11 +1,12 @@
 //! A recorded session, seen from outside the process that runs it.
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::worktree::WorktreeError;
 use crate::mask::Mask;
-use crate::session::TurnReport;
+use crate::session::{SavedSettings, TurnReport};
 use crate::store::{ChangeSet, Occupancy, Occupation, SessionKey, SessionRecord, Store, StoreError, TurnKey};
 use crate::supervisor::{Options, Supervisor, Surveyor};
 
@@ -18,11 +19,13 @@ pub enum HistoryError {
     NoSuchTurn(u32),
     #[error("Turn {0} changed no files, or is still running.")]
     NoChanges(u32),
-    #[error("No turn has changes left to undo. To bring back what was undone, add --redo.")]
+    #[error("No turn has changes left to undo. A redo brings back what was undone.")]
     NothingToUndo,
     #[error("No turn has been undone.")]
     NothingToRedo,
-    #[error("Someone else may have made some of the changes of turn {0}. Look at its diff, then add --force.")]
+    #[error(
+        "Some changes of turn {0} may be someone else's, or ignored files that it moved. Look at its diff, then add --force."
+    )]
     Shared(u32),
     #[error("A turn is running in this workspace. Wait for it, or cancel it.")]
     Busy,
@@ -36,8 +39,20 @@ pub enum HistoryError {
     NoWorktree,
     #[error("Turn {0} failed, and its changes stand. Have them mended, undo them, or accept with `force`.")]
     Rejected(u32),
-    #[error("Nothing was landed, because of {0}. Put those files back or merge by hand, then accept again.")]
+    #[error(
+        "Files outside the session's directory changed, which no audit saw: {0}. Look at them, then accept with `force`."
+    )]
+    Unaudited(String),
+    #[error(
+        "Nothing was landed, since you have changed these too: {0}. Put yours aside or merge by hand, then accept again."
+    )]
     Conflict(String),
+    #[error("Nothing was landed: {0}. Mend that, then accept again.")]
+    NotLanded(io::Error),
+    #[error("Only a part was landed: {cause}. Mend that, then accept again. Your old files are in {}.", old_files.display())]
+    HalfLanded { cause: io::Error, old_files: PathBuf },
+    #[error("The repository {} is gone. Move it back to accept this work.", .0.display())]
+    OriginGone(PathBuf),
     #[error("A zcode-bridge has the session open. Stop it first.")]
     Open,
     #[error("The workspace {} is gone. Restore it or, if it was a worktree, resume the session first.", .0.display())]
@@ -60,6 +75,7 @@ impl History {
     /// The turn stays open, so that the next resume still reports it.
     pub fn open(store: &Store, session: SessionKey, mask: Mask) -> Result<Self, StoreError> {
         let (session, unfinished) = (store.session(session)?, store.unfinished_turns(session)?);
+        let mask = mask.with(SavedSettings::of(&session).key_variable.and_then(|name| std::env::var(name).ok()));
         if !unfinished.is_empty()
             && let Some(_owner) = store.own_session(session.key, Duration::ZERO)?
             && store.outwait_engine_of(session.key, Duration::from_secs(5))?

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 use crate::supervisor::{self, Audit, Baseline, Finding, Inspection, Packet, PacketDraft, Surveyor, Validator};
-use crate::workspace::{Watch, display};
+use crate::workspace::{self, BlobId, Watch, display};
 
 const FORMAT: &str = "zcode-bridge-snapshot-1";
 
@@ -22,6 +22,8 @@ pub struct Summary {
     workspace: PathBuf,
     file_count: u64,
     unwatched: Vec<String>,
+    /// Of the packet that the snapshot was taken for.
+    packet_digest: Option<String>,
 }
 
 pub fn timestamp() -> String {
@@ -47,8 +49,14 @@ pub fn take(surveyor: &mut Surveyor, out: &Path, packet: Option<&Packet>) -> any
     let gaps = baseline.tree.gaps(&baseline.tree);
     let unwatched = gaps.unwatched.iter().map(|path| display(path)).collect();
     let workspace = surveyor.root.clone();
-    let summary =
-        Summary { format: FORMAT.to_owned(), created_at: timestamp(), workspace, file_count: gaps.files, unwatched };
+    let summary = Summary {
+        format: FORMAT.to_owned(),
+        created_at: timestamp(),
+        workspace,
+        file_count: gaps.files,
+        unwatched,
+        packet_digest: packet.map(digest),
+    };
     write_output(out, format!("{}\n{}\n", serde_json::to_string(&summary)?, STANDARD.encode(baseline.encode(None))))?;
     Ok(summary)
 }
@@ -66,6 +74,10 @@ pub fn audit(
     if summary.workspace != surveyor.root {
         faults.push(Finding::SnapshotWorkspaceMismatch { snapshot_workspace: display(&summary.workspace) });
     }
+    if summary.packet_digest.is_some_and(|given| given != digest(&packet)) {
+        faults.push(Finding::PacketChanged);
+    }
+    let packet_in_workspace = workspace::resolve(&surveyor.root, &packet_path)?.map(|path| display(&path));
     // The packet may have been written after the snapshot was taken.
     let own_files =
         supervisor::watch(&surveyor.root, Some(&packet), &[packet_path, std::path::absolute(snapshot)?]).exempt;
@@ -77,9 +89,17 @@ pub fn audit(
         faults.extend(inspection.adopt(surveyor, &packet)?);
     }
     let mut audit = inspection.audit(surveyor, Some(&packet), Some(validator), &CancellationToken::new());
+    if packet_in_workspace.is_some_and(|path| audit.changed_files.modified.contains(&path)) {
+        faults.retain(|fault| *fault != Finding::PacketChanged);
+        faults.push(Finding::PacketChanged);
+    }
     faults.retain(|fault| !audit.violations.contains(fault));
     audit.violations.splice(0..0, faults);
     Ok((audit, packet))
+}
+
+fn digest(packet: &Packet) -> String {
+    hex::encode(BlobId::of(&serde_json::to_vec::<PacketDraft>(packet).unwrap_or_default()).0)
 }
 
 fn read(path: &Path) -> anyhow::Result<(Summary, Baseline)> {

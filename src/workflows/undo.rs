@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::history::{History, HistoryError};
+use crate::store::ChangeSet;
 use crate::supervisor::{Direction, Moved, changes_of, finish_interrupted_undos, move_files};
 use crate::workspace::{Change, display};
 
@@ -23,9 +24,10 @@ impl History {
             (None, Direction::Undo) => self.standing()?.pop().ok_or(HistoryError::NothingToUndo)?,
             (None, Direction::Redo) => {
                 let newest_first = self.store.change_sets(self.session.key)?.into_iter().rev();
+                let was_undone = |set: &ChangeSet| set.undone || set.undone_in_part;
                 newest_first
-                    .skip_while(|set| !set.undone)
-                    .take_while(|set| set.undone)
+                    .skip_while(|set| !was_undone(set))
+                    .take_while(was_undone)
                     .last()
                     .ok_or(HistoryError::NothingToRedo)?
             }

@@ -1,23 +1,27 @@
 //! Gives a session a private copy of the user's files, and says what in it has not been settled.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::io;
-use std::path::PathBuf;
+use std::ops::RangeInclusive;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use tokio_util::sync::CancellationToken;
 
-use crate::engine::{Access, EngineError};
+use crate::engine::{Access, EngineError, Installation};
 use crate::mask::Mask;
 use crate::session::{Origin, Settings, TurnReport};
 use crate::store::{FileLock, Store, StoreError, WorktreeRecord};
-use crate::supervisor::{self, Baseline, BeginError, DEFAULT_MARKER, Finding, Surveyor, changes_of};
-use crate::workspace::{Change, display, worktree};
+use crate::supervisor::{self, Baseline, BeginError, DEFAULT_MARKER, ENGINE_PLANS, Finding, Surveyor, changes_of};
+use crate::workspace::{Change, Look, Saver, current_version, display, is_in_cache, worktree};
 
 const DIRECTORY: &str = "worktrees";
 /// A worktree with nothing to accept is removed after this long without use.
 const IDLE_LIFE: SignedDuration = SignedDuration::from_hours(3 * 24);
+/// And one whose session never started, after this long.
+const UNUSED_LIFE: SignedDuration = SignedDuration::from_mins(10);
 const LOCK_WAIT: Duration = Duration::from_secs(120);
 
 #[derive(Debug, thiserror::Error)]
@@ -28,18 +32,24 @@ pub enum WorktreeError {
     InPlace(String),
     #[error("The session {0} has a worktree, which a fork would have to share. Resume it, or start a new session.")]
     Fork(String),
-    #[error("The session's worktree has been removed. Its next prompt makes a new one.")]
+    #[error("The session's worktree is gone. Its next prompt makes a new one.")]
     Removed,
     #[error("Another process is busy with this worktree. Try again.")]
     Busy,
-    #[error("The worktree cannot be made or removed: {0}.")]
-    Files(#[from] io::Error),
+    #[error("The worktree cannot be used: {0}.")]
+    Files(io::Error),
     #[error(transparent)]
-    Key(#[from] EngineError),
+    Engine(#[from] EngineError),
     #[error(transparent)]
     Look(#[from] BeginError),
     #[error(transparent)]
     Store(#[from] StoreError),
+}
+
+impl From<io::Error> for WorktreeError {
+    fn from(cause: io::Error) -> Self {
+        Self::Files(cause)
+    }
 }
 
 /// A worktree that no other process is making, landing or removing.
@@ -49,24 +59,27 @@ pub(super) struct Worktree {
     _alone: FileLock,
 }
 
-/// What differs from the last settled state.
+/// What has not been accepted. Paths are relative to the top of the worktree.
+#[derive(Default)]
 pub(super) struct Work {
     /// Sorted by path.
     pub changes: Vec<Change>,
-    /// The state that accepting them leads to.
-    pub next_base: Baseline,
+    /// Files in build folders that git does not ignore. No audit has seen them, so they are never landed.
+    pub unwatched: Vec<PathBuf>,
 }
 
 /// Moves a new session into a worktree if `wanted`, and a resumed one into the worktree that it has.
 pub fn enter(settings: &mut Settings, wanted: bool, store: &Store) -> Result<(), WorktreeError> {
     let record = match &settings.origin {
         Origin::New if wanted => {
+            // Copying is slow, and of no use without an engine.
+            Installation::find(&settings.engine)?;
             let origin = settings.workspace.clone();
             let repository = worktree::repository_of(&origin).ok_or(WorktreeError::NoRepository(origin.clone()))?;
             let name = repository.file_name().unwrap_or_default().to_string_lossy();
             let top = store.subdir(DIRECTORY)?.join(format!("{name}-{:.8}", uuid::Uuid::new_v4().to_string()));
             let workspace = top.iter().chain(origin.iter().skip(repository.iter().count())).collect();
-            WorktreeRecord { workspace, top, origin, settled: 0 }
+            WorktreeRecord { workspace, top, origin, settled: 0, landed: Vec::new() }
         }
         Origin::New => return Ok(()),
         Origin::Resume(query) | Origin::Fork(query) => {
@@ -97,12 +110,12 @@ pub fn enter(settings: &mut Settings, wanted: bool, store: &Store) -> Result<(),
 
 /// Removes the worktrees that have long been idle and hold no work. One that cannot be looked at is kept.
 fn prune(store: &Store, mask: &Mask) -> Result<(), StoreError> {
-    for record in store.worktrees_idle_since(Timestamp::now() - IDLE_LIFE)? {
+    for record in store.idle_worktrees(Timestamp::now() - IDLE_LIFE, Timestamp::now() - UNUSED_LIFE)? {
         let sessions = store.sessions_in(&record.workspace)?;
         let owned: Option<Vec<FileLock>> =
             sessions.iter().map(|session| store.own_session(session.key, Duration::ZERO).ok()?).collect();
         if let (Some(_owned), Ok(mut worktree)) = (owned, Worktree::open(record, store, mask, Duration::ZERO))
-            && worktree.work().is_ok_and(|work| work.changes.is_empty())
+            && worktree.work().is_ok_and(|work| work.changes.is_empty() && work.unwatched.is_empty())
         {
             let _ = worktree.remove();
         }
@@ -114,67 +127,152 @@ impl Worktree {
     pub fn open(record: WorktreeRecord, store: &Store, mask: &Mask, wait: Duration) -> Result<Self, WorktreeError> {
         let name = format!("worktree-{}", record.top.file_name().unwrap_or_default().display());
         let alone = store.lock(&name, wait)?.ok_or(WorktreeError::Busy)?;
-        let surveyor = Surveyor::new(store.clone(), &record.workspace, mask.clone());
+        let surveyor = Surveyor::new(store.clone(), &record.top, mask.clone());
         Ok(Self { record: store.worktree(&record.workspace)?.unwrap_or(record), surveyor, _alone: alone })
     }
 
-    fn base(&self) -> Result<Option<Baseline>, StoreError> {
-        let store = &self.surveyor.store;
-        let bytes = store.worktree_base(&self.record.workspace)?.filter(|_| self.record.workspace.is_dir());
-        bytes.map(|bytes| Baseline::decode(&bytes, None).ok_or_else(|| store.damaged())).transpose()
+    /// The way from the top down to the workspace.
+    pub fn prefix(&self) -> &Path {
+        self.record.workspace.strip_prefix(&self.record.top).unwrap_or(Path::new(""))
+    }
+
+    /// The user's own counterpart of the top.
+    pub fn repository(&self) -> &Path {
+        self.record.origin.ancestors().nth(self.prefix().iter().count()).unwrap_or(&self.record.origin)
+    }
+
+    fn base(&self) -> Result<Option<Vec<u8>>, StoreError> {
+        Ok(self.surveyor.store.worktree_base(&self.record.workspace)?.filter(|_| self.record.top.is_dir()))
     }
 
     fn make(&mut self) -> Result<(), WorktreeError> {
         let WorktreeRecord { workspace, top, origin, .. } = self.record.clone();
-        let repository = worktree::repository_of(&origin).ok_or(WorktreeError::NoRepository(origin.clone()))?;
         self.remove()?;
-        let made = worktree::create(&repository, &top).and_then(|()| std::fs::create_dir_all(&workspace));
+        let made = worktree::create(self.repository(), &top).and_then(|()| std::fs::create_dir_all(&workspace));
         made.inspect_err(|_| drop(worktree::remove(&origin, &top)))?;
-        let base = self
-            .surveyor
-            .baseline(supervisor::watch(&workspace, None, &[DEFAULT_MARKER.into()]), &CancellationToken::new())?;
+        let exempt = [DEFAULT_MARKER, ENGINE_PLANS].map(|path| workspace.join(path));
+        let base = self.surveyor.baseline(supervisor::watch(&top, None, &exempt), &CancellationToken::new())?;
         self.surveyor.keep(&base.tree)?;
-        Ok(self.settle(&base)?)
+        Ok(self.surveyor.store.save_worktree(&self.record, Some(&base.encode(None)))?)
     }
 
-    pub fn settle(&self, base: &Baseline) -> Result<(), StoreError> {
-        self.surveyor.store.save_worktree(&self.record, Some(&base.encode(None)))
-    }
-
-    pub fn remove(&self) -> Result<(), WorktreeError> {
+    pub fn remove(&mut self) -> Result<(), WorktreeError> {
+        self.record.landed.clear();
         self.surveyor.store.save_worktree(&self.record, None)?;
         Ok(worktree::remove(&self.record.origin, &self.record.top)?)
     }
 
-    /// Counts edits made by hand too, but not the files that only validation wrote.
-    pub fn work(&mut self) -> Result<Work, WorktreeError> {
-        let (store, mut base) = (self.surveyor.store.clone(), self.base()?.ok_or(WorktreeError::Removed)?);
-        let (mut by_turns, mut by_validation) = (BTreeSet::new(), HashSet::new());
-        for session in store.sessions_in(&self.record.workspace)? {
+    /// Notes that `changes` are in the user's files now, with all turns up to `last_turn`.
+    pub fn settle(&mut self, changes: &[Change], last_turn: u32) -> Result<(), StoreError> {
+        let mut landed = self.landed()?;
+        for change in changes {
+            landed
+                .entry(change.path().into())
+                .and_modify(|earlier| earlier.after = change.after)
+                .or_insert(change.clone());
+        }
+        self.record.landed = postcard::to_stdvec(&landed.into_values().collect::<Vec<_>>()).unwrap_or_default();
+        self.record.settled = last_turn;
+        self.surveyor.store.save_worktree(&self.record, self.base()?.as_deref())
+    }
+
+    fn landed(&self) -> Result<BTreeMap<PathBuf, Change>, StoreError> {
+        let landed: Vec<Change> = match &self.record.landed[..] {
+            [] => Vec::new(),
+            bytes => postcard::from_bytes(bytes).map_err(|_| self.surveyor.store.damaged())?,
+        };
+        Ok(landed.into_iter().map(|change| (change.path().into(), change)).collect())
+    }
+
+    /// Counts edits made by hand too, but no by-product of a turn.
+    pub fn work(&self) -> Result<Work, WorktreeError> {
+        let (Surveyor { store, mask, .. }, top) = (&self.surveyor, &self.record.top);
+        let base = Baseline::decode(&self.base()?.ok_or(WorktreeError::Removed)?, None);
+        let (mut base, authors) = (base.ok_or_else(|| store.damaged())?, Authors::of(self)?);
+
+        // A packet may have had an ignored file changed.
+        base.watch.named.clone_from(&authors.by_turns);
+        let (saver, cancel) = (Saver::new(store.clone(), mask.clone()).saving_nothing(), CancellationToken::new());
+        let look = Look { root: top, watch: &base.watch, saver: &saver, cancel: &cancel };
+        let now = look.within_turn(&base.tree, &base.tree).map_err(io::Error::other)?;
+        let gaps = now.gaps(&base.tree);
+        if let Some((path, cause, _)) = gaps.unreadable.first() {
+            return Err(io::Error::other(format!("cannot read {}: {cause}", display(path))).into());
+        }
+
+        // From what was last landed, back to the start, and on to the present.
+        let mut changes: BTreeMap<PathBuf, Change> =
+            self.landed()?.into_iter().map(|(path, landed)| (path, landed.reversed())).collect();
+        for change in now.since(&base.tree).changes {
+            changes.entry(change.path().into()).and_modify(|back| back.after = change.after).or_insert(change);
+        }
+        let is_work = |change: &Change| change.of_files().is_some() && !authors.is_by_product(top, change.path());
+        let files: Vec<PathBuf> =
+            changes.values().filter(|change| is_work(change)).map(|file| file.path().into()).collect();
+        // A directory comes along only with a file in it.
+        let ways: HashSet<&Path> = files.iter().flat_map(|file| file.ancestors()).collect();
+        changes.retain(|path, change| ways.contains(&**path) && change.before != change.after);
+
+        let dirs: Vec<&PathBuf> = gaps.unwatched.iter().filter(|dir| !is_in_cache(dir)).collect();
+        let mut unwatched = if dirs.is_empty() { Vec::new() } else { worktree::untracked(top)? };
+        let differs = |path: &Path| current_version(top, path).ok() != current_version(self.repository(), path).ok();
+        unwatched.retain(|path| dirs.iter().any(|dir| path.starts_with(dir)) && differs(path));
+        Ok(Work { changes: changes.into_values().collect(), unwatched })
+    }
+}
+
+/// What the turns in a worktree tell of who wrote which file.
+#[derive(Default)]
+struct Authors {
+    /// No audit sees anything outside this.
+    prefix: PathBuf,
+    by_turns: BTreeSet<PathBuf>,
+    by_validation: HashSet<PathBuf>,
+    /// When a turn was running.
+    spans: Vec<RangeInclusive<Timestamp>>,
+}
+
+impl Authors {
+    fn of(worktree: &Worktree) -> Result<Self, StoreError> {
+        let (store, prefix, mut authors) = (&worktree.surveyor.store, worktree.prefix(), Self::default());
+        for session in store.sessions_in(&worktree.record.workspace)? {
             for set in store.change_sets(session.key)? {
-                let changes = changes_of(&store, &set)?;
-                by_turns.extend(changes.iter().filter_map(Change::of_files).map(|change| change.path().to_owned()));
+                let changes = changes_of(store, &set)?;
+                authors
+                    .by_turns
+                    .extend(changes.iter().filter_map(Change::of_files).map(|file| prefix.join(file.path())));
             }
-            let audits = store.turns(session.key)?.into_iter().filter_map(|turn| TurnReport::of(&turn)?.audit);
-            for warning in audits.flat_map(|audit| audit.warnings) {
-                if let Finding::ValidationWroteFiles { files } = warning {
-                    by_validation.extend(files);
+            for turn in store.turns(session.key)? {
+                let Some(audit) =
+                    TurnReport::of(&turn).filter(|report| report.steps > 0).and_then(|report| report.audit)
+                else {
+                    continue;
+                };
+                if !audit.is_incomplete() {
+                    authors.spans.extend(turn.closed.map(|(ended_at, _)| turn.started_at..=ended_at));
+                }
+                for warning in audit.warnings {
+                    if let Finding::ValidationWroteFiles { files } = warning {
+                        authors.by_validation.extend(files.iter().map(|file| prefix.join(file)));
+                    }
                 }
             }
         }
+        authors.prefix = prefix.to_owned();
+        Ok(authors)
+    }
 
-        // A packet may have had an ignored file changed.
-        base.watch.named = by_turns.iter().filter(|path| path.to_str().is_some()).cloned().collect();
-        let now = self.surveyor.look_again(&base, &base.tree)?;
-        if let Some((path, cause, _)) = now.gaps(&base.tree).unreadable.first() {
-            return Err(io::Error::other(format!("cannot read {}: {cause}", display(path))).into());
-        }
-        let mut changes = now.since(&base.tree).changes;
-        changes.retain(|change| by_turns.contains(change.path()) || !by_validation.contains(&display(change.path())));
-        // A directory comes along only with a file in it.
-        let files: Vec<PathBuf> = changes.iter().filter_map(Change::of_files).map(|file| file.path().into()).collect();
-        let ways: HashSet<_> = files.iter().flat_map(|file| file.ancestors()).collect();
-        changes.retain(|change| ways.contains(change.path()));
-        Ok(Work { changes, next_base: Baseline { tree: now, ..base } })
+    /// A file that was last written during a turn, and that its audit did not charge it with, is validation's or ignored.
+    fn is_by_product(&self, top: &Path, path: &Path) -> bool {
+        let written_at = top
+            .join(path)
+            .symlink_metadata()
+            .ok()
+            .and_then(|file| Timestamp::new(file.ctime(), file.ctime_nsec() as i32).ok());
+        let is_uncharged = match written_at {
+            Some(time) => self.spans.iter().any(|span| span.contains(&time)),
+            None => self.by_validation.contains(path),
+        };
+        is_uncharged && path.starts_with(&self.prefix) && !self.by_turns.contains(path)
     }
 }

@@ -19,6 +19,7 @@ const BATCH_BYTES: usize = 2 << 20;
 pub struct Saver {
     store: Store,
     mask: Mask,
+    is_off: bool,
     state: Mutex<Saving>,
 }
 
@@ -32,12 +33,17 @@ struct Saving {
 
 impl Saver {
     pub fn new(store: Store, mask: Mask) -> Self {
-        Self { store, mask, state: Mutex::default() }
+        Self { store, mask, is_off: false, state: Mutex::default() }
+    }
+
+    /// For a look whose contents nobody will ask for.
+    pub fn saving_nothing(self) -> Self {
+        Self { is_off: true, ..self }
     }
 
     /// A file that holds the API key is not saved: the key must never be in the store.
     pub fn offer(&self, id: BlobId, bytes: Vec<u8>) {
-        if self.mask.find(&bytes).is_some() {
+        if self.is_off || self.mask.find(&bytes).is_some() {
             return;
         }
         let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);

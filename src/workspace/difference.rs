@@ -32,6 +32,12 @@ impl Change {
         Self { name: self.name.clone(), before: self.after, after: self.before }
     }
 
+    /// Whether what was there must go, rather than be written over.
+    pub(super) fn clears_the_way(&self) -> bool {
+        let is_dir = |version: Option<Version>| version.map(|version| version.kind == Kind::Directory);
+        self.before.is_some() && is_dir(self.before) != is_dir(self.after)
+    }
+
     /// The change as a user counts it. Directories are recorded only so that an undo can remove or restore them.
     pub fn of_files(&self) -> Option<Self> {
         let [before, after] =

@@ -134,7 +134,7 @@ impl Repo {
     }
 }
 
-fn git_dir_of(top: &Path) -> Option<PathBuf> {
+pub(super) fn git_dir_of(top: &Path) -> Option<PathBuf> {
     let dot_git = top.join(".git");
     let git_dir = pointer(&dot_git, "gitdir: ", top).unwrap_or(dot_git);
     git_dir.join("HEAD").is_file().then_some(git_dir)

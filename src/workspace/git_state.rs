@@ -15,7 +15,7 @@ use super::{BlobId, Tree, display};
 pub struct GitState(BTreeMap<String, BlobId>);
 
 /// In a linked worktree, the part that any other worktree may change at any time.
-const SHARED: &str = "stashes or branch settings (shared with other worktrees)";
+const SHARED: &str = "stashes, branches or remotes (shared with other worktrees)";
 
 impl GitState {
     /// Whether a part that [`GitState::changes_since`] names may have been changed from another worktree.
@@ -55,7 +55,7 @@ fn parts(Repo { git_dir, common_dir, .. }: &Repo) -> Vec<(String, Vec<u8>)> {
     if git_dir != common_dir {
         shared = Some([&stash, &config].into_iter().flatten().flatten().copied().collect());
         stash = stash.and_then(|log| stashes_on(branch, &log));
-        config = config.map(|config| without_branch_settings(&config));
+        config = config.map(|config| without_branches_and_remotes(&config));
     }
     let mut parts = vec![
         ("branch".to_owned(), branch.and_then(|branch| reference(common_dir, branch))),
@@ -94,14 +94,15 @@ fn stashes_on(branch: Option<&str>, log: &[u8]) -> Option<Vec<u8>> {
     (!own.is_empty()).then(|| own.into_bytes())
 }
 
-/// `git push -u` and `git switch` write these, and none of them runs a program.
-fn without_branch_settings(config: &[u8]) -> Vec<u8> {
-    let mut in_branch = false;
+/// `git push -u`, `git switch` and `git remote add` write these in the course of ordinary work.
+fn without_branches_and_remotes(config: &[u8]) -> Vec<u8> {
+    let mut is_skipping = false;
     let is_kept = |line: &&[u8]| {
         if line.contains(&b'[') {
-            in_branch = line.starts_with(b"[branch \"") && memchr::memchr_iter(b'[', line).count() == 1;
+            is_skipping = (line.starts_with(b"[branch \"") || line.starts_with(b"[remote \""))
+                && memchr::memchr_iter(b'[', line).count() == 1;
         }
-        !in_branch
+        !is_skipping
     };
     config.split_inclusive(|&byte| byte == b'\n').filter(is_kept).flatten().copied().collect()
 }

@@ -39,6 +39,10 @@ pub(super) fn is_cache_dir(name: &OsStr) -> bool {
     lists(CACHE_DIRS, name)
 }
 
+pub fn is_in_cache(path: &Path) -> bool {
+    path.iter().any(is_cache_dir)
+}
+
 pub(super) fn is_output_dir<'a>(name: &OsStr, at_top: bool, mut siblings: impl Iterator<Item = &'a OsStr>) -> bool {
     lists(OUTPUT_DIRS, name) && (at_top || siblings.any(|sibling| lists(MANIFESTS, sibling)))
 }

@@ -140,7 +140,7 @@ fn the_engine_is_only_ever_put_in_build_or_plan() {
 fn claw_is_told_what_was_denied_and_how_to_allow_it() {
     let mut stage = Stage::steps(json!([{"bash": "touch a"}, {"say": "I could not."}]));
     let said = "I could not.\n\n[zcode-bridge] Denied Bash(touch a). To allow it, use mode yolo (bypassPermissions), or add \
-                \"Bash(touch:*)\" to --allowedTools (ZCODE_BRIDGE_ALLOWED_TOOLS).";
+                \"Bash(touch:*)\" to --allowed-tools (ZCODE_BRIDGE_ALLOWED_TOOLS).";
     has(&stage.claw(&["--mode", "edit"]).turn("go"), json!({"is_error": false, "result": said}));
     stage.set("ZCODE_BRIDGE_ALLOWED_TOOLS", "Bash(touch:*)");
     has(&stage.claw(&["--mode", "edit"]).turn("go"), json!({"permission_denials": []}));

@@ -266,3 +266,21 @@ fn a_compaction_within_a_turn_is_no_model_step() {
     let result = Stage::steps(json!(["compact", {"say": "ok"}])).ask("go", &["--max-turns", "1"]);
     has(&result, json!({"is_error": false, "num_turns": 1}));
 }
+
+#[test]
+fn piped_input_follows_the_prompt() {
+    let stage = Stage::new(json!({}));
+    let output = assert_cmd::Command::from_std(stage.command(&["-p", "Review"])).write_stdin("a diff\n").output();
+    assert_eq!(output.unwrap().stdout, b"You said: Review\n\na diff\n");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn an_answer_that_cannot_be_written_is_no_success() {
+    for format in ["text", "json"] {
+        let (stage, full) = (Stage::new(json!({})), std::fs::File::options().write(true).open("/dev/full").unwrap());
+        let output = stage.command(&["-p", "hi", "--output-format", format]).stdout(full).output().unwrap();
+        assert_eq!(output.status.code(), Some(1));
+        assert!(String::from_utf8_lossy(&output.stderr).contains("No space left"));
+    }
+}

@@ -21,7 +21,7 @@ fn writer() -> Stage {
     Stage::new(json!({"turns": [
         {"when": "recall", "steps": [{"say": "{model}: {history}"}]},
         {"when": "slow", "steps": [write("a"), {"wait_for": "../go"}, {"say": "Late."}]},
-        {"when": "steerable", "steps": [write("a"), "wait_for_steer", {"say": "Heard {steer}"}]},
+        {"when": "steerable", "steps": ["wait_for_steer", write("a"), {"say": "Heard {steer}"}]},
         {"steps": [write("a"), write("b"), {"say": "Done."}]},
     ]}))
 }
@@ -171,6 +171,12 @@ fn the_servers_flags_bound_every_call() {
         &mcp.call("send", with(&planned, json!({"prompt": "go", "mode": "edit"}))),
         json!({"supervisor": {"changed_count": 2}}),
     );
+    for flags in [["--forbidden", "sub/a"], ["--disallowedTools", "Edit(sub/**)"]] {
+        has(
+            &Mcp::start(&stage, &flags).call("send", json!({"prompt": "go", "workspace": "sub"})),
+            json!({"error": "~must work there"}),
+        );
+    }
     for flags in [&["--readonly"][..], &["--allowed", "b"]] {
         has(
             &Mcp::start(&stage, flags).call("send", json!({"prompt": "go", "packet": packet})),
@@ -198,7 +204,7 @@ fn four_sessions_work_at_once_and_are_accepted_in_turn() {
     assert_eq!(stage.sh("git status --porcelain"), "");
 
     sessions[..3].iter().for_each(|session| has(&mcp.call("accept", of(session)), json!({"discarded": false})));
-    has(&mcp.call("accept", of(&sessions[3])), json!({"error": "~shared (you have changed it too)"}));
+    has(&mcp.call("accept", of(&sessions[3])), json!({"error": "~changed these too: shared."}));
     assert_eq!(stage.sh("ls; cat shared"), "one\nshared\nthree\ntwo\none\n");
     has(&mcp.call("accept", with(&sessions[3], json!({"discard": true}))), json!({"discarded": true}));
 }
@@ -221,4 +227,38 @@ fn a_huge_turn_fits_a_models_context() {
     }
     assert_eq!(patch, stage.run(&["diff", turn["session_id"].as_str().unwrap()]).stdout);
     has(&mcp.call("diff", with(&turn, json!({"path": "./file-7"}))), json!({"files": ["file-7"]}));
+}
+
+#[test]
+fn no_call_overtakes_a_send_whose_engine_is_starting() {
+    let stage = writer();
+    let packet = json!({"allowed_files": ["a"], "validation": "true"});
+    let session = Mcp::start(&stage, &[]).call("send", json!({"prompt": "recall", "packet": packet}));
+    for (task, tool, arguments, expected) in [
+        ("steerable", "steer", json!({"prompt": "left"}), json!({"result": "Heard left", "supervisor": {"turn": 2}})),
+        ("slow", "cancel", json!({}), json!({"supervisor": {"state": "aborted", "turn": 3}})),
+        ("go", "wait", json!({}), json!({"result": "Done.", "supervisor": {"turn": 4}})),
+    ] {
+        let mut mcp = Mcp::start(&stage, &[]);
+        mcp.begin("tools/call", json!({"name": "send", "arguments": with(&session, json!({"prompt": task}))}));
+        mcp.call(tool, with(&session, arguments));
+        has(&mcp.call("wait", of(&session)), expected);
+    }
+
+    let mut mcp = Mcp::start(&stage, &[]);
+    mcp.call("send", with(&session, json!({"prompt": "go", "model": "none"})));
+    has(&mcp.call("wait", of(&session)), json!({"error": "~did not start"}));
+}
+
+#[test]
+fn late_steering_does_not_hide_the_tasks_own_audit() {
+    let stage = writer();
+    let mut mcp = Mcp::start(&stage, &[]);
+    let validation = "echo > ~/validating; until test -f ~/valid; do sleep 0.01; done";
+    let packet = json!({"allowed_files": ["a"], "validation": validation});
+    let task = mcp.call("send", json!({"prompt": "go", "packet": packet, "wait_seconds": 0}));
+    stage.wait_for("validating");
+    mcp.call("steer", with(&task, json!({"prompt": "recall"})));
+    stage.write("../home/valid", "");
+    has(&mcp.call("wait", of(&task)), json!({"earlier_turns": [{"changed_files": {"added": ["a"]}}]}));
 }

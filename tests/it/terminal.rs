@@ -82,7 +82,7 @@ fn a_person_takes_over_an_orchestrators_session_by_its_name() {
     let stage = editor();
     stage.ask("hello", &["--name", "night-shift"]);
     let mut chat = Terminal::start(stage.command(&["--resume", "night-shift"]));
-    chat.enter("recall");
+    chat.enter("/help\rrecall");
     chat.expect("Earlier: hello");
 }
 
@@ -103,7 +103,7 @@ fn the_feed_fits_80_columns_and_passes_on_no_control_code() {
     assert!(raw.contains("\x1b[2mword") && !raw.contains("\x1b]0;") && !raw.contains("\x1b[2J"));
 
     let mut quiet = Terminal::start(stage.command(&[&args[..], &["--quiet"]].concat()));
-    assert_eq!((quiet.exit_code(), quiet.screen().trim()), (0, "Hi␛]0;owned␇"));
+    assert_eq!((quiet.exit_code(), quiet.screen().trim()), (0, "Hi␛]0;owned␇\nThe turn changed no files."));
 
     stage.set("NO_COLOR", "1");
     let mut plain = Terminal::start(stage.command(&args));

@@ -67,9 +67,9 @@ fn a_conflict_lands_nothing_even_if_forced() {
     let stage = repository();
     work(&stage, "w", "echo theirs > src/a; echo theirs > src/b; echo same > src/c; mkdir d; touch d/e", &[]);
     stage.sh("echo mine > src/b; echo same > src/c");
-    refused(&stage, &["w", "--force"], "src/b (you have changed it too).");
+    refused(&stage, &["w", "--force"], "changed these too: src/b.");
     stage.sh("git checkout -q src/b; echo file > d");
-    refused(&stage, &["w"], "d (you have changed it too)");
+    refused(&stage, &["w"], "changed these too: d.");
     stage.sh("rm d");
     assert_eq!(stage.run(&["accept", "w"]).code, 0);
     assert_eq!(stage.sh("cat src/a src/b src/c d/e"), "theirs\ntheirs\nsame\n");
@@ -78,10 +78,18 @@ fn a_conflict_lands_nothing_even_if_forced() {
 #[test]
 fn a_fault_half_way_puts_back_what_was_landed() {
     let stage = repository();
-    work(&stage, "w", "echo theirs > src/a; rm src/b; mkdir z; touch z/file", &[]);
-    // Nothing but writing the file shows that its temporary name is taken.
-    stage.sh("mkdir -p z/.zcode-bridge-restoring");
-    refused(&stage, &["w"], "z/file");
+    stage.sh("mkdir z; touch z/old; git add z; git commit -qm z");
+    work(&stage, "w", "echo theirs > src/a; rm src/b; mkdir new; touch new/file; rm -r z; touch z", &[]);
+    stage.sh("mkdir z/dist");
+    refused(&stage, &["w"], "z: ");
+    stage.sh("rmdir z/dist; rm -r z; ln -s src z");
+    refused(&stage, &["w"], "changed these too: z.");
+
+    stage.sh("rm z; git checkout -q z");
+    work(&stage, "u", "echo theirs > src/a; rm src/b; mkdir new; touch new/file z/zz", &[]);
+    stage.sh("mv z y; ln -s y z");
+    refused(&stage, &["u"], "a link has taken the place");
+    assert_eq!(stage.sh("ls -A"), ".git\n.gitignore\nsrc\ny\nz\n");
 }
 
 #[test]
@@ -147,7 +155,7 @@ fn a_subfolder_and_its_packet_file_carry_over_with_the_ignored_files_that_it_nam
     has(&result, json!({"is_error": false}));
     has(
         &stage.run(&["accept", "w", "--json"]).json(),
-        json!({"changed_files": {"added": ["dist/api.js"], "modified": ["a"]}}),
+        json!({"changed_files": {"added": ["src/dist/api.js"], "modified": ["src/a"]}}),
     );
 }
 
@@ -155,8 +163,10 @@ fn a_subfolder_and_its_packet_file_carry_over_with_the_ignored_files_that_it_nam
 fn the_users_own_stash_and_branches_are_not_blamed_on_a_worktree() {
     let stage = repository();
     stage.sh("git config user.name test; git config user.email test");
-    let user =
-        format!("cd {}; echo wip > src/a; git stash -q; git config branch.x.remote origin", stage.workspace.display());
+    let user = format!(
+        "cd {}; echo wip > src/a; git stash -q; git remote add x x; git config branch.x.remote x",
+        stage.workspace.display()
+    );
     let result = work(&stage, "w", &user, &["--allowed", "."]);
     has(&result, json!({"is_error": false, "supervisor": {"warnings": [{"type": "git_state_changed"}]}}));
     for script in ["echo wip > src/a; git stash -q", "git config core.fsmonitor evil"] {
@@ -174,4 +184,86 @@ fn what_cannot_have_a_worktree_is_refused() {
     refused(&stage, &["here"], "works in place");
     work(&stage, "w", "true", &[]);
     has(&stage.ask("hi", &["--resume", "w", "--fork-session"]), json!({"is_error": true, "result": "~has a worktree"}));
+}
+
+#[test]
+fn rejected_work_does_not_come_back_through_undo_or_redo() {
+    let stage = repository();
+    let check = ["--allowed", "src", "--validation", "! grep -q bad src/a"];
+    work(&stage, "mended", "echo bad > src/a", &check);
+    go_on(&stage, "mended", "echo good > src/a", &check);
+    stage.run(&["undo", "mended"]);
+    refused(&stage, &["mended"], "Turn 1 failed");
+
+    work(&stage, "redone", "touch stray", &check);
+    stage.run(&["undo", "redone"]);
+    assert_eq!(stage.run(&["accept", "redone"]).code, 0);
+    stage.run(&["undo", "redone", "--redo"]);
+    refused(&stage, &["redone"], "Turn 1 failed");
+
+    work(&stage, "skipped", "echo 1 > stray", &check);
+    go_on(&stage, "skipped", "echo 2 > stray", &check);
+    stage.run(&["undo", "skipped", "--turn", "1"]);
+    stage.run(&["undo", "skipped"]);
+    refused(&stage, &["skipped"], "Turn 1 failed");
+}
+
+#[test]
+fn a_worktree_tracks_what_the_users_checkout_tracks() {
+    let stage = repository();
+    stage
+        .sh("mkdir -p build lib/dist; echo 1 | tee build/ci.sh > lib/dist/i.js; git add build; ln -s $PWD/src current");
+    stage.sh("cd lib; echo dist > .gitignore; git init -q .; git add -f .; git commit -qm lib");
+    work(&stage, "w", "echo 2 | tee build/ci.sh lib/dist/i.js > current/a; mkdir target; touch target/x", &[]);
+    assert_eq!(stage.read("src/a").unwrap(), "a\n");
+    let modified = ["build/ci.sh", "lib/dist/i.js", "src/a"];
+    has(
+        &stage.run(&["accept", "w", "--json"]).json(),
+        json!({"changed_files": {"modified": modified}, "left_behind": ["target/x"]}),
+    );
+}
+
+#[test]
+fn a_by_product_stays_behind_until_someone_works_on_it() {
+    let stage = repository();
+    work(&stage, "w", "echo out >> .gitignore", &["--validation", "echo v >> src/b; echo v >> src/c"]);
+    go_on(&stage, "w", "true", &["--validation", "mkdir out; touch out/junk"]);
+    let accept = || stage.run(&["accept", "w", "--json"]).json()["changed_files"].clone();
+    has(&accept(), json!({"added": [], "modified": [".gitignore"]}));
+    write(&worktree_of(&stage, "w").join("src/b"), "by hand");
+    go_on(&stage, "w", "echo agent >> src/c", &[]);
+    has(&accept(), json!({"added": [], "modified": ["src/b", "src/c"]}));
+    stage.run(&["undo", "w", "--turn", "1"]);
+    has(&accept(), json!({"modified": [".gitignore"]}));
+    assert_eq!(stage.read(".gitignore").unwrap(), "dist\n");
+}
+
+#[test]
+fn work_outside_a_subfolder_is_kept_and_needs_force() {
+    let stage = repository();
+    work(&stage, "w", "cd ..; mv src lib", &["--workspace", "src"]);
+    has(&go_on(&stage, "w", "true", &["--workspace", "src"]), json!({"is_error": true, "result": "~is gone"}));
+    refused(&stage, &["w"], "no audit saw: lib/a");
+    assert_eq!(stage.run(&["accept", "w", "--force"]).code, 0);
+    assert_eq!(stage.sh("ls"), "lib\n");
+}
+
+#[test]
+fn files_that_cannot_be_saved_are_landed_and_a_moved_repository_is_not_made_again() {
+    let stage = repository();
+    stage.write("settings", KEY);
+    work(&stage, "w", "echo more >> settings", &[]);
+    stage.sh("mv .git ../git");
+    assert!(stage.run(&["accept", "w"]).stderr.contains("Move it back"));
+    stage.sh("mv ../git .git");
+    assert_eq!(stage.run(&["accept", "w"]).code, 0);
+    assert_eq!(stage.read("settings").unwrap(), format!("{KEY}more\n"));
+}
+
+#[test]
+fn a_rule_that_names_the_users_own_path_holds_in_the_worktree() {
+    let stage = repository();
+    stage.play(json!({"turns": [{"steps": [{"write": {"path": "src/a", "content": ""}}]}]}));
+    let rule = format!("Edit({}/src/a)", stage.workspace.display());
+    has(&work(&stage, "w", "", &["--disallowedTools", &rule]), json!({"supervisor": {"changed_count": 0}}));
 }

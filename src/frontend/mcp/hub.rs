@@ -16,9 +16,9 @@ use super::Options;
 use super::calls::{self, LONGEST_WAIT, patience};
 use super::live::{Live, Reservation};
 use super::replies::{Progress, Status};
-use crate::session::{EMPTY_PROMPT, Mode, Origin, Prompt, Session, Settings};
+use crate::session::{EMPTY_PROMPT, Mode, Origin, Prompt, Session, Settings, ToolRule};
 use crate::store::{SessionKey, SessionRecord, Store};
-use crate::supervisor::{Packet, PacketDraft, PacketSource};
+use crate::supervisor::{Packet, PacketDraft, PacketError, PacketSource};
 use crate::workflows::history::{History, HistoryError};
 use crate::workflows::sessions::{self, SessionSummary};
 use crate::workflows::worktree;
@@ -31,9 +31,14 @@ pub struct Hub {
     options: Options,
     store: Store,
     live: Mutex<HashMap<SessionKey, Live>>,
+    gates: Mutex<HashMap<SessionKey, Gate>>,
     followers: TaskTracker,
     closing: CancellationToken,
 }
+
+/// Held by a `send` until its prompt is in the session, so that no later call overtakes it.
+/// It keeps why the last `send` could not start, which must not be taken for the result before.
+type Gate = Arc<tokio::sync::Mutex<Option<String>>>;
 
 /// What a caller asked for. It holds until the caller asks for something else, so that no limit is dropped unseen.
 #[derive(Default, Serialize, Deserialize)]
@@ -56,6 +61,7 @@ impl Hub {
             options,
             store,
             live: Mutex::default(),
+            gates: Mutex::default(),
             followers: TaskTracker::new(),
             closing: CancellationToken::new(),
         }
@@ -63,8 +69,10 @@ impl Hub {
 
     pub async fn send(self: Arc<Self>, call: calls::Send) -> anyhow::Result<Progress> {
         let deadline = Instant::now() + patience(call.wait_seconds);
+        let known = call.session_id.as_deref().filter(|id| !id.is_empty()).map(|id| self.find(id)).transpose()?;
+        let mut gate = known.as_ref().map_or_else(Gate::default, |session| self.gate(session.key)).lock_owned().await;
         let (prompt, model) = (Prompt::new(&call.prompt), call.model.clone());
-        let Task { session, settings, terms, packet } = self.blocking(|hub| hub.plan(call)).await?;
+        let Task { session, settings, terms, packet } = self.blocking(|hub| hub.plan(call, known)).await?;
         let mode = settings.permissions.mode;
 
         let open = session.and_then(|key| self.live().get(&key).cloned());
@@ -86,9 +94,12 @@ impl Hub {
             let terms = self.hide(&serde_json::to_string(&terms)?);
             self.blocking(move |hub| Ok(hub.store.save_terms(key, &terms)?)).await.map(|()| key)
         };
-        match prepared.await {
+        let prepared = prepared.await;
+        *gate = prepared.as_ref().err().map(|error| format!("{error:#}"));
+        match prepared {
             Ok(key) => {
                 reservation.send(Prompt { packet, ..prompt });
+                drop(gate);
                 self.progress(key, deadline).await
             }
             Err(error) => {
@@ -99,9 +110,8 @@ impl Hub {
         }
     }
 
-    fn plan(&self, call: calls::Send) -> anyhow::Result<Task> {
+    fn plan(&self, call: calls::Send, session: Option<SessionRecord>) -> anyhow::Result<Task> {
         let (root, asked_dir) = (&self.options.roots[0], call.workspace.unwrap_or_default());
-        let session = call.session_id.filter(|id| !id.is_empty()).map(|id| self.find(&id)).transpose()?;
         let (dir, mut terms) = match &session {
             Some(session) => {
                 let saved = self.store.terms(session.key)?.map(|json| serde_json::from_str(&json)).transpose()?;
@@ -120,6 +130,12 @@ impl Hub {
         );
 
         let mut settings = (self.options.settings)(dir)?;
+        let has_own_packet = !matches!(settings.supervision.packet, PacketSource::None);
+        let names_paths = has_own_packet || settings.permissions.disallowed.iter().any(ToolRule::is_for_paths);
+        ensure!(
+            !names_paths || self.options.roots.contains(&settings.workspace),
+            "This server's limits name paths from its own directory, so a session must work there. Leave out `workspace`."
+        );
         let highest = if settings.permissions.read_only { Mode::Plan } else { settings.permissions.mode };
         if let Some(mode) = call.mode.filter(|&mode| mode > highest) {
             bail!(
@@ -135,8 +151,7 @@ impl Hub {
         let packet = terms.packet.clone().map(|draft| draft.check(&settings.workspace)).transpose()?;
         if packet.is_some() {
             ensure!(highest > Mode::Plan, "This server only reads, so it runs no packet's validation. Send no packet.");
-            let has_own = !matches!(settings.supervision.packet, PacketSource::None);
-            ensure!(!has_own, "This server holds every turn to a packet of its own. Send no packet.");
+            ensure!(!has_own_packet, PacketError::Second);
         }
         ensure!(!call.prompt.trim().is_empty() || packet.as_ref().is_some_and(|p| p.objective.is_some()), EMPTY_PROMPT);
 
@@ -159,7 +174,15 @@ impl Hub {
     }
 
     pub async fn wait(self: &Arc<Self>, id: &str, patience: Duration) -> anyhow::Result<Progress> {
-        self.progress(self.key_of(id).await?, Instant::now() + patience).await
+        let (session, deadline) = (self.find(id)?, Instant::now() + patience);
+        match tokio::time::timeout_at(deadline, self.gate(session.key).lock_owned()).await.map(|gate| gate.clone()) {
+            Ok(None) => self.progress(session.key, deadline).await,
+            Ok(Some(failure)) => bail!("The last `send` did not start. {failure}"),
+            Err(_) => {
+                let status = Status::Running { activity: vec!["ZCode is starting.".to_owned()] };
+                Ok(Progress { session_id: session.id, worktree: None, status })
+            }
+        }
     }
 
     pub async fn steer(self: &Arc<Self>, id: &str, text: String) -> anyhow::Result<Progress> {
@@ -215,10 +238,9 @@ impl Hub {
 
     fn stored_status(&self, key: SessionKey) -> anyhow::Result<Status> {
         ensure!(self.store.last_turn(key)?.is_some(), "That session has had no turn yet. Call `send`.");
-        Ok(match History::open(&self.store, key, self.options.mask.clone())?.last_report()? {
-            Some(report) => Status::done(&report, &[], Vec::new()),
-            None => Status::Running { activity: vec!["Another process runs this turn.".to_owned()] },
-        })
+        let report = History::open(&self.store, key, self.options.mask.clone())?.last_report()?;
+        let running = || Status::Running { activity: vec!["Another process runs this turn.".to_owned()] };
+        Ok(Status::done(report.into_iter().collect(), Vec::new()).unwrap_or_else(running))
     }
 
     pub async fn in_history<T: Send + 'static>(
@@ -255,11 +277,18 @@ impl Hub {
         self.options.mask.apply(text).into_owned()
     }
 
-    async fn key_of(self: &Arc<Self>, id: &str) -> anyhow::Result<SessionKey> {
-        let id = id.to_owned();
-        self.blocking(move |hub| Ok(hub.find(&id)?.key)).await
+    /// Waits for any `send` that came earlier.
+    async fn key_of(&self, id: &str) -> anyhow::Result<SessionKey> {
+        let key = self.find(id)?.key;
+        drop(self.gate(key).lock().await);
+        Ok(key)
     }
 
+    fn gate(&self, key: SessionKey) -> Gate {
+        self.gates.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default().clone()
+    }
+
+    /// Not on another thread, where calls would lose their order.
     fn find(&self, id: &str) -> anyhow::Result<SessionRecord> {
         let session = self.store.find_session(id)?;
         self.admit(&self.home_of(&session)?).map(|()| session)

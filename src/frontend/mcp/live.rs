@@ -103,7 +103,7 @@ impl Live {
         if view.unanswered > 0 {
             return Some(Status::Running { activity: view.activity.iter().cloned().collect() });
         }
-        view.reports.split_last().map(|(last, earlier)| Status::done(last, earlier, view.notes.clone()))
+        Status::done(view.reports.clone(), view.notes.clone())
     }
 
     /// Keeps the view up to date until the session has ended.

@@ -37,6 +37,9 @@ pub struct Outcome {
     result: String,
     is_error: bool,
     supervisor: Verdict,
+    /// Steering that comes too late runs as a turn of its own, after these.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    earlier_turns: Vec<Verdict>,
     #[serde(skip_serializing_if = "Option::is_none")]
     failure: Option<Failure>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -44,31 +47,46 @@ pub struct Outcome {
 }
 
 impl Status {
-    /// Steering that came too late runs as a turn of its own, so one task can have `earlier` turns.
-    pub fn done(report: &TurnReport, earlier: &[TurnReport], mut notes: Vec<String>) -> Self {
-        let earlier_reasons = earlier.iter().flat_map(TurnReport::reasons);
-        notes.extend(earlier_reasons.map(|why| format!("The turn before this one failed. {why}")));
+    /// `reports` are those of one task. The last that ran speaks for it. `None` if there is none.
+    pub fn done(mut reports: Vec<TurnReport>, mut notes: Vec<String>) -> Option<Self> {
+        let is_error = reports.iter().any(TurnReport::is_error);
+        let last = reports.iter().rposition(|report| report.turn.is_some()).or(reports.len().checked_sub(1));
+        let mut report = reports.remove(last?);
+        notes.extend(
+            reports
+                .iter()
+                .flat_map(TurnReport::reasons)
+                .map(|why| format!("Another prompt of this task failed. {why}")),
+        );
+        reports.retain(|earlier| earlier.turn.is_some());
+        report.under_packet &= reports.is_empty();
         notes.extend(report.notes());
 
-        let mut audit = report.audit.as_ref().map(|audit| audit.abridged_to(MOST_LISTED));
-        if let Some(run) = audit.as_mut().and_then(|audit| audit.validation.as_mut()) {
-            for output in [&mut run.stdout_tail, &mut run.stderr_tail] {
-                output.drain(..output.ceil_char_boundary(output.len().saturating_sub(MOST_OUTPUT_BYTES)));
-            }
-        }
         let mut result = report.text();
         if result.len() > MOST_TEXT_BYTES {
             result.truncate(result.floor_char_boundary(MOST_TEXT_BYTES));
             result.push_str("\n[zcode-bridge cut the rest]");
         }
-        Self::Done(Box::new(Outcome {
+        let (supervisor, earlier_turns) = (compact(&report), reports.iter().map(compact).collect());
+        Some(Self::Done(Box::new(Outcome {
             result,
-            is_error: earlier.iter().chain([report]).any(TurnReport::is_error),
-            supervisor: Verdict { audit, ..report.verdict() },
-            failure: report.failure.clone(),
+            is_error,
+            supervisor,
+            earlier_turns,
+            failure: report.failure,
             notes,
-        }))
+        })))
     }
+}
+
+fn compact(report: &TurnReport) -> Verdict {
+    let mut audit = report.audit.as_ref().map(|audit| audit.abridged_to(MOST_LISTED));
+    if let Some(run) = audit.as_mut().and_then(|audit| audit.validation.as_mut()) {
+        for output in [&mut run.stdout_tail, &mut run.stderr_tail] {
+            output.drain(..output.ceil_char_boundary(output.len().saturating_sub(MOST_OUTPUT_BYTES)));
+        }
+    }
+    Verdict { audit, ..report.verdict() }
 }
 
 #[derive(Debug, Serialize)]
@@ -124,7 +142,7 @@ impl From<Accepted> for Landed {
     fn from(mut accepted: Accepted) -> Self {
         let changed_count = accepted.changed_files.iter().count();
         let ChangedFiles { added, modified, deleted } = &mut accepted.changed_files;
-        [added, modified, deleted].into_iter().for_each(|list| list.truncate(MOST_LISTED));
+        [added, modified, deleted, &mut accepted.left_behind].into_iter().for_each(|list| list.truncate(MOST_LISTED));
         Self { changed_count, accepted }
     }
 }

@@ -40,7 +40,7 @@ impl Tools {
         self.answer(|hub| async move { hub.wait(&call.session_id, patience(call.wait_seconds)).await }).await
     }
 
-    /// Adds a correction to a running turn. It shares that turn's packet and result.
+    /// Adds a correction to a running turn. It keeps to that turn's packet. If the turn is just ending, it runs next.
     #[tool(annotations(read_only_hint = false, destructive_hint = true, open_world_hint = true))]
     async fn steer(&self, Parameters(call): Parameters<calls::Steer>) -> CallToolResult {
         self.answer(|hub| async move { hub.steer(&call.session_id, call.prompt).await }).await

@@ -137,8 +137,7 @@ pub async fn serve(settings: Settings, store: Store, mut options: Options) -> io
         while let Some((id, reply)) = client.replies.next().await {
             client.respond(id, reply);
         }
-        stdout.finish(std::mem::take(&mut client.wire.unsent)).await;
-        client.results.exit
+        client.results.exit.after(stdout.finish(std::mem::take(&mut client.wire.unsent)).await)
     };
     Ok(match forced {
         Some((exit, deadline)) => tokio::time::timeout_at(deadline, written).await.map_or(exit, |_| exit),
@@ -174,6 +173,5 @@ pub async fn refuse(failure: Failure, style: Style) -> Exit {
             let _ = stdout.batches.send(std::mem::take(&mut wire.unsent)).await;
         }
     }
-    stdout.finish(wire.unsent).await;
-    (&failure).into()
+    Exit::from(&failure).after(stdout.finish(wire.unsent).await)
 }

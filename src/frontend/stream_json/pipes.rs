@@ -25,7 +25,7 @@ pub fn read_stdin() -> mpsc::Receiver<Line> {
 pub struct Stdout {
     /// Closes when a write fails.
     pub batches: mpsc::Sender<String>,
-    written: oneshot::Receiver<()>,
+    written: oneshot::Receiver<io::Result<()>>,
 }
 
 impl Stdout {
@@ -33,18 +33,16 @@ impl Stdout {
         let (batches, mut unwritten) = mpsc::channel::<String>(2);
         let (done, written) = oneshot::channel();
         thread::spawn(move || {
-            while let Some(batch) = unwritten.blocking_recv()
-                && io::stdout().write_all(batch.as_bytes()).is_ok()
-            {}
-            done.send(())
+            let mut batches = std::iter::from_fn(|| unwritten.blocking_recv());
+            done.send(batches.try_for_each(|batch| io::stdout().write_all(batch.as_bytes())))
         });
         Self { batches, written }
     }
 
     /// Returns when `rest` and all before it are written, or cannot be.
-    pub async fn finish(self, rest: String) {
+    pub async fn finish(self, rest: String) -> io::Result<()> {
         let _ = self.batches.send(rest).await;
         drop(self.batches);
-        let _ = self.written.await;
+        self.written.await.unwrap_or(Ok(()))
     }
 }

@@ -6,7 +6,7 @@ use base64::Engine;
 use zcode_bridge_protocol::stream_json::input::{Content, InputBlock, Source, UserFrame};
 
 use crate::engine::{Attachment, AttachmentKind, AttachmentSource};
-use crate::session::{EMPTY_PROMPT, Prompt, PromptId};
+use crate::session::{EMPTY_PROMPT, Failure, FailureKind, Prompt, PromptId};
 use crate::supervisor::Packet;
 
 /// A frame that cannot be used becomes a prompt with a defect, so that it gets a result in its turn.
@@ -22,7 +22,7 @@ pub fn read(uuid: Option<String>, frame: serde_json::Result<UserFrame>, workspac
 }
 
 pub fn defective(why: String) -> Prompt {
-    Prompt { defect: Some(why), ..Prompt::new("") }
+    Prompt { defect: Some(Failure::new(FailureKind::BadInput, why)), ..Prompt::new("") }
 }
 
 fn convert(frame: UserFrame, workspace: &Path) -> Result<Prompt, String> {

@@ -1,7 +1,7 @@
 //! Diffs, undos and accepts, for a person.
 
 use super::text::{DIM, Style, YELLOW, paint, paint_diff};
-use crate::supervisor::{Direction, Moved};
+use crate::supervisor::{Direction, Moved, name_some};
 use crate::workflows::accept::Accepted;
 use crate::workflows::diff::FileDiff;
 
@@ -29,5 +29,11 @@ pub fn accepted(accepted: &Accepted) -> String {
         (false, true) => "The worktree has nothing new to land.".to_owned(),
         (false, false) => paint(Style::new(), format!("Landed in {}:", accepted.workspace.display())),
     };
-    [title].into_iter().chain(files).collect::<Vec<_>>().join("\n")
+    let left = (!accepted.left_behind.is_empty()).then(|| {
+        paint(
+            YELLOW,
+            format!("Left in the worktree, since no audit enters a build folder: {}", name_some(&accepted.left_behind)),
+        )
+    });
+    [title].into_iter().chain(files).chain(left).collect::<Vec<_>>().join("\n")
 }

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::time::Duration;
 
 use futures::future::LocalBoxFuture;
 use futures::stream::FuturesUnordered;
@@ -25,9 +26,12 @@ const HELP: &str = "\
 /model [NAME]   list the models, or switch
 /mode [MODE]    plan, build, edit or yolo
 /status         the session, its model and its context
-/skills  /plugins  /help  /exit
+/redo  /skills  /plugins  /help  /exit
 Other /commands go to ZCode. Typing during a turn steers it.
 Ctrl-C cancels a turn; Ctrl-D leaves.";
+
+/// After this long, half a line is shown rather than nothing.
+const PAUSE: Duration = Duration::from_secs(1);
 
 struct Chat {
     session: Session,
@@ -85,31 +89,32 @@ pub async fn chat(settings: Settings, store: Store, attachments: Vec<Attachment>
     ready.into_iter().for_each(|event| chat.hear(event));
     let exit = loop {
         tokio::select! {
-            exit = endings.next() => {
-                chat.session.abort();
-                break Some(exit);
-            }
-            typed = chat.console.next() => match typed {
-                Typed::Line(line) => chat.obey(line.trim()),
-                Typed::Interrupt if chat.unanswered > 0 => drop(chat.session.cancel(true)),
-                Typed::Interrupt => chat.console.show(paint(DIM, "Nothing is running. Ctrl-D leaves.")),
-                Typed::End => {
-                    drop(chat.session.cancel(true));
-                    chat.session.finish();
+                    exit = endings.next() => {
+                        chat.session.abort();
+                        break Some(exit);
+                    }
+                    typed = chat.console.next() => match typed {
+                        Typed::Line(line) => chat.obey(line.trim()),
+                        Typed::Interrupt if chat.unanswered > 0 => chat.cancel(),
+                        Typed::Interrupt => chat.console.show(paint(DIM, "Nothing is running. Ctrl-D leaves.")),
+                        Typed::End => {
+                            chat.cancel();
+        chat.session.finish();
+                        }
+                    },
+                    Some(reply) = chat.replies.next() => match reply {
+                        Ok((text, mode)) => {
+                            chat.mode = mode.unwrap_or(chat.mode);
+                            chat.console.show(text);
+                        }
+                        Err(error) => chat.console.show(paint(RED, error)),
+                    },
+                    () = tokio::time::sleep(PAUSE), if chat.unanswered > 0 => chat.feed.flush().into_iter().for_each(|line| chat.console.show(line)),
+                    event = events.next() => match event {
+                        Some(event) => chat.hear(event),
+                        None => break None,
+                    },
                 }
-            },
-            Some(reply) = chat.replies.next() => match reply {
-                Ok((text, mode)) => {
-                    chat.mode = mode.unwrap_or(chat.mode);
-                    chat.console.show(text);
-                }
-                Err(error) => chat.console.show(paint(RED, error)),
-            },
-            event = events.next() => match event {
-                Some(event) => chat.hear(event),
-                None => break None,
-            },
-        }
     };
     let _ = tokio::time::timeout(SHUTDOWN_LIMIT, async { while events.next().await.is_some() {} }).await;
     if let Some(info) = &chat.info {
@@ -129,6 +134,7 @@ impl Chat {
                 }
                 self.info = Some(*info);
             }
+            SessionEvent::PromptTaken { joins: false, .. } => self.console.show(paint(DIM, "Working…")),
             SessionEvent::Asked(request) => {
                 let mask = self.info.as_ref().map(|info| info.mask.clone()).unwrap_or_default();
                 self.questions.push_back(Question::new(request, mask));
@@ -151,6 +157,13 @@ impl Chat {
         }
     }
 
+    fn cancel(&mut self) {
+        if self.unanswered > 0 {
+            self.console.show(paint(DIM, "Stopping…"));
+            drop(self.session.cancel(true));
+        }
+    }
+
     fn ask(&mut self) {
         if let Some(question) = self.questions.front() {
             self.console.show(question.text());
@@ -163,7 +176,9 @@ impl Chat {
         match word {
             "" => {}
             "/help" => self.console.show(HELP.to_owned()),
-            "/diff" | "/undo" => self.diff_or_undo(word == "/undo", argument),
+            "/diff" => self.diff_or_undo(None, argument),
+            "/undo" => self.diff_or_undo(Some(Direction::Undo), argument),
+            "/redo" => self.diff_or_undo(Some(Direction::Redo), argument),
             "/model" if argument.is_empty() => {
                 let models: Vec<&str> =
                     self.info.iter().flat_map(|info| &info.models).map(|model| model.id.as_str()).collect();
@@ -202,7 +217,7 @@ impl Chat {
 
     /// Answers the question on the screen, or else speaks to the agent.
     fn say(&mut self, line: &str) {
-        if let Some(question) = self.questions.front_mut() {
+        if let Some(question) = self.questions.front_mut().filter(|_| !line.starts_with('/')) {
             if let Some(answer) = question.take(line) {
                 if question.is_approval(&answer) && self.mode == Mode::Plan {
                     self.mode = Mode::Build;
@@ -217,7 +232,7 @@ impl Chat {
         self.session.prompt(Prompt { steer, attachments: std::mem::take(&mut self.attachments), ..Prompt::new(line) });
     }
 
-    fn diff_or_undo(&mut self, is_undo: bool, argument: &str) {
+    fn diff_or_undo(&mut self, direction: Option<Direction>, argument: &str) {
         let Some(info) = self.info.clone() else { return };
         let Ok(turn) = Some(argument).filter(|turn| !turn.is_empty()).map(str::parse::<u32>).transpose() else {
             return self.console.show(paint(RED, "Give a turn's number, or nothing."));
@@ -225,8 +240,8 @@ impl Chat {
         let store = self.store.clone();
         let work = tokio::task::spawn_blocking(move || {
             let history = History::open(&store, info.key, info.mask)?;
-            if is_undo {
-                history.undo(turn, Direction::Undo, false).map(|moved| undone(&moved))
+            if let Some(direction) = direction {
+                history.undo(turn, direction, false).map(|moved| undone(&moved))
             } else {
                 history.diff(turn).map(|files| changes(&files))
             }

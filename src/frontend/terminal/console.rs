@@ -43,7 +43,7 @@ impl Console {
         thread::spawn(move || {
             loop {
                 let _ = sender.send(match editor.readline("> ") {
-                    Ok(line) if line.trim() == "/exit" => break,
+                    Ok(line) if matches!(line.split_whitespace().next(), Some("/exit" | "/quit")) => break,
                     Ok(line) => {
                         let _ = editor.add_history_entry(&line);
                         Typed::Line(line)

@@ -1,9 +1,9 @@
 //! Turns a session's events into lines for a person to follow.
 
-use super::text::{CYAN, DIM, RED, Style, YELLOW, count, duration, paint};
+use super::text::{CYAN, DIM, RED, Style, YELLOW, count, duration, fit, paint, width};
 use super::verdict;
 use crate::engine::StepStop;
-use crate::session::{Activity, Block, SessionEvent};
+use crate::session::{Activity, Block, SessionEvent, SessionInfo};
 
 pub struct Feed {
     /// Stream all of the agent's text. Otherwise its last words are left to the caller.
@@ -14,22 +14,21 @@ pub struct Feed {
     partial_style: Style,
     /// Text that is shown only if a tool call follows it.
     remark: String,
-    session_id: String,
+    session: Option<SessionInfo>,
     /// Shortens the paths of tool calls.
     workspace: String,
 }
 
 impl Feed {
     pub fn new(streams_answer: bool) -> Self {
-        let width = terminal_size::terminal_size().map_or(usize::MAX, |(width, _)| usize::from(width.0).max(20));
-        let (partial, partial_style, remark, session_id, workspace) = Default::default();
-        Self { streams_answer, width, partial, partial_style, remark, session_id, workspace }
+        let (partial, partial_style, remark, workspace) = Default::default();
+        Self { streams_answer, width: width(), partial, partial_style, remark, session: None, workspace }
     }
 
     pub fn lines(&mut self, event: &SessionEvent) -> Vec<String> {
         match event {
             SessionEvent::Ready(info) => {
-                self.session_id.clone_from(&info.id);
+                self.session = Some((**info).clone());
                 self.workspace = format!("{}/", info.workspace.display());
                 let failed = info.mcp_servers.iter().filter_map(|server| Some((&server.name, server.error.as_ref()?)));
                 failed.map(|(name, error)| paint(YELLOW, format!("! The MCP server {name} failed: {error}"))).collect()
@@ -37,9 +36,9 @@ impl Feed {
             SessionEvent::Activity(Activity::Thinking(piece)) => self.stream(piece, DIM),
             SessionEvent::Activity(Activity::Text(piece)) if self.streams_answer => self.stream(piece, Style::new()),
             SessionEvent::Activity(activity) => self.flush().into_iter().chain(self.activity(activity)).collect(),
-            SessionEvent::Notice(notice) => vec![paint(YELLOW, format!("! {}", notice.message))],
+            SessionEvent::Notice(notice) => vec![fit(&paint(YELLOW, format!("! {}", notice.message)), 2)],
             SessionEvent::Recovered(report) | SessionEvent::TurnEnded(report) => {
-                verdict::lines(report, &self.session_id)
+                verdict::lines(report, self.session.as_ref()).iter().map(|line| fit(line, 4)).collect()
             }
             _ => Vec::new(),
         }
@@ -65,8 +64,10 @@ impl Feed {
                 paint(YELLOW, "! The reply reached the model's output limit.")
             }
             Activity::ToolResult { output, is_error: true, .. } => {
-                let first_line: String = output.trim().chars().take_while(|&c| c != '\n').take(200).collect();
-                paint(RED, format!("  {first_line}"))
+                let first_line = output.trim().lines().next().unwrap_or_default();
+                let is_denial = first_line.starts_with("Denied.") && !self.streams_answer;
+                // The verdict says why, and in words that are meant for the user.
+                fit(&paint(RED, format!("  {:.200}", if is_denial { "Denied." } else { first_line })), 2)
             }
             Activity::Retrying(retry) => {
                 let (wait, error) = (duration(retry.delay), &retry.error.message);
@@ -103,7 +104,8 @@ impl Feed {
         lines
     }
 
-    fn flush(&mut self) -> Option<String> {
+    /// Gives out the start of a line whose end has not come.
+    pub fn flush(&mut self) -> Option<String> {
         let rest = std::mem::take(&mut self.partial);
         (!rest.trim().is_empty()).then(|| paint(self.partial_style, rest.trim_end()))
     }

@@ -15,7 +15,7 @@ use crate::store::Store;
 pub enum Volume {
     /// The live feed and the verdict.
     Normal,
-    /// Only why a turn failed.
+    /// Only why a turn failed, and what it was denied.
     Quiet,
 }
 
@@ -29,8 +29,8 @@ pub async fn print(settings: Settings, store: Store, prompt: Prompt, volume: Vol
     let shown = async {
         let mut feed = Feed::new(false);
         let mut exit = Exit::Failed;
-        while let Some(report) = follow(&mut events, &mut feed, volume, true).await {
-            exit = (&report).into();
+        while let Some((report, written)) = follow(&mut events, &mut feed, volume, true).await {
+            exit = Exit::from(&report).after(written);
         }
         exit
     };
@@ -47,17 +47,22 @@ pub async fn print(settings: Settings, store: Store, prompt: Prompt, volume: Vol
 
 /// Shows a session's next turn on standard output, the agent's words included, and returns its report.
 pub async fn show_turn(events: &mut Events, feed: &mut Feed) -> Option<TurnReport> {
-    follow(events, feed, Volume::Normal, false).await
+    follow(events, feed, Volume::Normal, false).await.map(|(report, _)| report)
 }
 
-async fn follow(events: &mut Events, feed: &mut Feed, volume: Volume, answer_apart: bool) -> Option<TurnReport> {
+async fn follow(
+    events: &mut Events,
+    feed: &mut Feed,
+    volume: Volume,
+    answer_apart: bool,
+) -> Option<(TurnReport, io::Result<()>)> {
     let spinner = if volume == Volume::Normal { spinner() } else { ProgressBar::hidden() };
     let report = loop {
         let Some(event) = events.next().await else { break None };
         let lines = match (&event, volume) {
             (_, Volume::Normal) => feed.lines(&event),
             (SessionEvent::TurnEnded(report) | SessionEvent::Recovered(report), _) => {
-                report.reasons().iter().map(|reason| harmless(reason)).collect()
+                report.reasons().iter().chain(&report.notes()).map(|reason| harmless(reason)).collect()
             }
             _ => Vec::new(),
         };
@@ -65,13 +70,15 @@ async fn follow(events: &mut Events, feed: &mut Feed, volume: Volume, answer_apa
             SessionEvent::TurnEnded(report) if answer_apart => harmless(report.answer.trim_end()),
             _ => String::new(),
         };
+        let mut written = Ok(());
         if !lines.is_empty() || !answer.is_empty() {
             let spinner = spinner.clone();
             // A pager or a paused terminal can block a write, and the engine must still be drained.
-            let _ = tokio::task::spawn_blocking(move || spinner.suspend(|| write(&answer, &lines, answer_apart))).await;
+            let writing = tokio::task::spawn_blocking(move || spinner.suspend(|| write(&answer, &lines, answer_apart)));
+            written = writing.await.unwrap_or(Ok(()));
         }
         if let SessionEvent::TurnEnded(report) = event {
-            break Some(*report);
+            break Some((*report, written));
         }
     };
     spinner.finish_and_clear();
@@ -79,15 +86,14 @@ async fn follow(events: &mut Events, feed: &mut Feed, volume: Volume, answer_apa
 }
 
 fn write(answer: &str, lines: &[String], answer_apart: bool) -> io::Result<()> {
-    if !answer.is_empty() {
-        writeln!(io::stdout(), "{answer}")?;
-    }
+    let answered = if answer.is_empty() { Ok(()) } else { writeln!(io::stdout(), "{answer}") };
     let text: String = lines.iter().flat_map(|line| [line, "\n"]).collect();
-    if answer_apart {
+    let _ = if answer_apart {
         anstream::stderr().write_all(text.as_bytes())
     } else {
         anstream::stdout().write_all(text.as_bytes())
-    }
+    };
+    answered
 }
 
 /// Draws nothing unless standard error is a terminal.

@@ -31,6 +31,23 @@ pub fn paint(style: Style, text: impl Display) -> String {
     format!("{style}{}{style:#}", harmless(&text.to_string()))
 }
 
+/// The terminal's columns, if there is one.
+pub fn width() -> usize {
+    terminal_size::terminal_size().map_or(usize::MAX, |(width, _)| usize::from(width.0).max(20))
+}
+
+/// Breaks long lines between words, and indents what follows. A path or an id is never broken.
+pub fn fit(text: &str, indent: usize) -> String {
+    let indent = " ".repeat(indent);
+    let options = textwrap::Options::new(width()).subsequent_indent(&indent).break_words(false);
+    textwrap::fill(text, options.word_splitter(textwrap::WordSplitter::NoHyphenation))
+}
+
+/// The start of a session's id, which works as the whole.
+pub fn short_id(id: &str) -> &str {
+    &id[..id.floor_char_boundary("sess_12345678".len())]
+}
+
 /// Colours a unified diff.
 pub fn paint_diff(diff: &str) -> String {
     let style = |line: &str| match line.as_bytes() {

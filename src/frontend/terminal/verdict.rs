@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::text::{DIM, GREEN, RED, Style, YELLOW, count, duration, paint};
-use crate::session::{State, TurnReport};
+use super::text::{DIM, GREEN, RED, Style, YELLOW, count, duration, paint, short_id};
+use crate::session::{SessionInfo, State, TurnReport};
 use crate::supervisor::Audit;
 
 const MOST_FILES: usize = 20;
@@ -17,11 +17,12 @@ pub fn state_style(state: State) -> Style {
     }
 }
 
-pub fn lines(report: &TurnReport, session_id: &str) -> Vec<String> {
+pub fn lines(report: &TurnReport, session: Option<&SessionInfo>) -> Vec<String> {
     let state = report.state();
     let mark = if report.is_error() { "✗" } else { "✓" };
     let reasons = report.reasons().into_iter().map(|reason| paint(state_style(state), reason));
-    let Some(turn) = report.turn else { return reasons.collect() };
+    let identity = session.map(|session| paint(DIM, format!("  session  {}", session.id)));
+    let Some(turn) = report.turn else { return reasons.chain(identity).collect() };
 
     let mut lines = vec![paint(state_style(state).bold(), format!("{mark} Turn {turn}: {state}"))];
     lines.extend(reasons);
@@ -35,7 +36,13 @@ pub fn lines(report: &TurnReport, session_id: &str) -> Vec<String> {
     let (read, written) = (tokens.total() - tokens.output, tokens.output);
     let usage = format!("{} in ({} cached), {} out, {time}", count(read), count(tokens.cache_read), count(written));
     lines.extend((report.steps > 0).then(|| paint(DIM, format!("  tokens   {usage}"))));
-    lines.push(paint(DIM, format!("  session  {session_id}")));
+    lines.extend(identity);
+    if let Some(session) = session.filter(|session| session.is_in_worktree && report.changed_count() > 0) {
+        lines.push(paint(
+            Style::new(),
+            format!("  worktree To land the work: zcode-bridge accept {}", short_id(&session.id)),
+        ));
+    }
     lines
 }
 

@@ -231,9 +231,6 @@ impl Machine {
     /// Does whatever has become possible.
     fn advance(&mut self) {
         self.start_wanted &= self.cx.engine.link != Link::Up && !self.closing;
-        if self.start_wanted {
-            self.start_engine();
-        }
         if let Some(turn) = &mut self.turn {
             while turn.can_be_steered(&self.cx)
                 && let Some(at) = self.queue.iter().position(|prompt| can_steer(prompt) && prompt.packet == self.packet)
@@ -242,13 +239,13 @@ impl Machine {
                 turn.steer(prompt, &mut self.cx);
             }
             turn.advance(&mut self.cx);
-            if turn.waits_for_engine() {
+            if turn.waits_for_engine() || self.start_wanted {
                 self.start_engine();
             }
             return;
         }
         while let Some(defect) = self.queue.front_mut().and_then(|prompt| prompt.defect.take()) {
-            self.refuse_next(Failure::new(FailureKind::BadInput, defect));
+            self.refuse_next(defect);
         }
         let done = self.closing && self.queue.is_empty();
         if std::mem::take(&mut self.stale) || (done && self.cx.engine.link != Link::Starting) {
@@ -261,7 +258,7 @@ impl Machine {
                 self.packet.clone_from(&prompt.packet);
                 self.turn = Some(Turn::begin(prompt, &mut self.cx));
             }
-        } else if !self.queue.is_empty() {
+        } else if !self.queue.is_empty() || self.start_wanted {
             let waiting = self.queue.len();
             self.start_engine();
             if self.queue.len() < waiting {
@@ -304,7 +301,7 @@ impl Machine {
         if queued_too {
             // They keep their places, so that results stay in the order of their prompts.
             for prompt in &mut self.queue {
-                prompt.defect = Some("The prompt was cancelled before it ran.".to_owned());
+                prompt.defect = Some(Failure::new(FailureKind::Cancelled, "The prompt was cancelled before it ran."));
             }
         }
     }
@@ -332,7 +329,7 @@ impl Machine {
                 self.start_failed(failed.last.clone());
             }
             _ => {
-                self.cx.engine.link = Link::Starting;
+                (self.cx.engine.link, self.stale) = (Link::Starting, false);
                 self.cx.effects.push(Effect::StartEngine);
             }
         }

@@ -152,7 +152,7 @@ impl World {
                     id,
                     steer,
                     goal,
-                    defect: defect.then(String::new),
+                    defect: defect.then(|| Failure::new(FailureKind::BadInput, "")),
                     ..Prompt::new(tag)
                 }))
             }

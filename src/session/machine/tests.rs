@@ -200,7 +200,7 @@ fn waiting_for_an_answer_does_not_count_against_the_time_limit() {
 
 #[test]
 fn an_open_request_is_withdrawn_and_denied_when_nobody_can_answer() {
-    check([(0, ask()), (0, CANCEL)], "Asked AskWithdrawn Deny Stop");
+    check([(0, ask()), (0, CANCEL)], "Asked Stop AskWithdrawn Deny");
     check([(0, ask()), (0, Input::NobodyToAsk), (0, ask())], "Asked AskWithdrawn Deny Deny");
     check([(0, ask()), (0, event("t", EventKind::RequestSettled(RequestId("r".into()))))], "Asked AskWithdrawn");
 }

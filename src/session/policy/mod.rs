@@ -39,6 +39,8 @@ fn refusal(reason: impl Into<String>, remedy: impl Into<String>) -> Refusal {
 #[derive(Debug)]
 pub struct Policy {
     workspace: PathBuf,
+    /// For a session in a worktree, the user's own directory, which their rules may name.
+    pub origin: Option<PathBuf>,
     pub permissions: Permissions,
     /// The names of the session's own MCP servers.
     pub mcp_servers: Vec<String>,
@@ -48,7 +50,7 @@ pub struct Policy {
 
 impl Policy {
     pub fn new(workspace: PathBuf, permissions: Permissions) -> Self {
-        Self { workspace, permissions, mcp_servers: Vec::new(), packet: None }
+        Self { workspace, origin: None, permissions, mcp_servers: Vec::new(), packet: None }
     }
 
     /// Whether nothing may be changed.
@@ -100,11 +102,12 @@ impl Policy {
     /// Why a call must not run, whether or not the engine asks about it.
     pub fn forbids(&self, call: &ToolCall) -> Option<Refusal> {
         let target = self.target(call);
-        let mut disallowed = self.permissions.disallowed.iter();
-        if self.is_withheld(&call.name) || disallowed.any(|rule| rule.denies(call, target.as_deref(), &self.workspace))
-        {
+        let is_denied = |target: Option<&Path>, root: &Path| {
+            self.permissions.disallowed.iter().any(|rule| rule.denies(call, target, root))
+        };
+        if self.is_withheld(&call.name) || self.here_or_at_origin(target.as_deref(), is_denied) {
             let reason = "The user has ruled this call out. Find another way, or say what you need.";
-            return Some(refusal(reason, "--disallowedTools or --tools rules it out."));
+            return Some(refusal(reason, "--disallowed-tools or --tools rules it out."));
         }
         if self.is_planning() && SCRIPT_TOOLS.contains(&call.name.as_str()) {
             return Some(read_only_refusal());
@@ -163,7 +166,19 @@ impl Policy {
         };
         by_action
             || mode == Mode::Yolo
-            || rules::allow(&self.permissions.allowed, call, target.as_deref(), &self.workspace)
+            || self.here_or_at_origin(target.as_deref(), |target, root| {
+                rules::allow(&self.permissions.allowed, call, target, root)
+            })
+    }
+
+    fn here_or_at_origin(&self, target: Option<&Path>, holds: impl Fn(Option<&Path>, &Path) -> bool) -> bool {
+        let inside = target.and_then(|target| target.strip_prefix(&self.workspace).ok());
+        holds(target, &self.workspace)
+            || self
+                .origin
+                .as_ref()
+                .zip(inside)
+                .is_some_and(|(origin, inside)| holds(Some(&origin.join(inside)), origin))
     }
 
     fn is_editable(&self, target: &Path) -> bool {
@@ -180,7 +195,7 @@ impl Policy {
         };
         let editable = self.target(call).is_some_and(|target| self.is_editable(&target));
         let remedy = format!(
-            "To allow it, use mode {}, or add {} to --allowedTools (ZCODE_BRIDGE_ALLOWED_TOOLS).",
+            "To allow it, use mode {}, or add {} to --allowed-tools (ZCODE_BRIDGE_ALLOWED_TOOLS).",
             if editable { "edit (acceptEdits)" } else { "yolo (bypassPermissions)" },
             rules::suggestion(call)
         );

@@ -98,7 +98,7 @@ impl ToolRule {
     }
 
     /// As in Claude Code, a path rule for either tool covers both.
-    fn is_for_paths(&self) -> bool {
+    pub fn is_for_paths(&self) -> bool {
         self.pattern.is_some() && ["Edit", "Write"].contains(&self.tool.as_str())
     }
 

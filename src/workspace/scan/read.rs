@@ -98,6 +98,7 @@ fn kind(stat: &Stat) -> Kind {
 }
 
 /// A link's own bits mean nothing, and depend on the system.
+#[allow(clippy::useless_conversion, reason = "the mode is 16 bits wide on macOS only")]
 pub(super) fn permissions(stat: &Stat) -> u16 {
     if kind(stat) == Kind::Link { 0 } else { u16::try_from(stat.st_mode & 0o7777).unwrap_or_default() }
 }

@@ -164,3 +164,65 @@ fn a_turn_that_a_killed_bridge_left_can_be_undone_without_a_resume() {
         json!({"supervisor": {"changed_files": {"modified": ["a"]}}}),
     );
 }
+
+#[test]
+fn undo_never_removes_the_only_copy_of_a_file() {
+    let stage = Stage::obedient();
+    stage.sh(&format!(
+        "git init -q .; echo data > .gitignore; echo {KEY} > .env; mkdir data; touch -t 202001010000 data/x"
+    ));
+    let undo = |script: &str| {
+        stage.ask(&format!("RUN {script}"), &["--mode", "yolo", "--name", script]);
+        stage.run(&["undo", script])
+    };
+    assert_eq!(undo("mkdir old; mv .env old/env").code, 0);
+    assert_eq!((stage.sh("ls"), stage.read(".env").unwrap()), ("data\n".to_owned(), format!("{KEY}\n")));
+    assert!(undo("mv .env env; echo more >> env").stdout.contains("only copy") && stage.read("env").is_some());
+    assert!(undo("mv data moved").stderr.contains("--force") && stage.read("moved/x").is_some());
+}
+
+#[test]
+fn no_limit_is_lifted_unseen() {
+    let stage = Stage::obedient();
+    stage.sh("git init -q .; echo '*.db' > .gitignore; printf '\\0' > x.db");
+    let result = stage.ask("RUN rm x.db", &["--mode", "yolo", "--forbidden", "*.db"]);
+    has(&result["supervisor"]["violations"], json!([{"type": "forbidden_files_changed", "files": ["x.db"]}]));
+
+    let result =
+        stage.ask("RUN touch a .git/hooks/pre-push", &["--mode", "yolo", "--allowed", "b", "--on-reject", "revert"]);
+    has(&result["supervisor"], json!({"reverted": null, "warnings": [{"message": "~git's own state"}]}));
+
+    let mut bridge = stage.sdk(&["--forbidden", "b"]);
+    bridge.send(
+        json!({"type": "user", "message": {"content": "go"}, "packet": {"allowed_files": ["b"], "validation": "true"}}),
+    );
+    has(&bridge.until("result"), json!({"is_error": true, "result": "~Send no packet"}));
+
+    for (packet, flags) in [("packet.json", &[][..]), ("../packet.json", &["--packet", "../packet.json"])] {
+        stage.write(packet, r#"{"allowed_files": ["a"], "validation": "true"}"#);
+        stage.run(&[&["snapshot", "--workspace", ".", "--out", "../before"], flags].concat());
+        stage.write(packet, r#"{"allowed_files": ["."], "validation": "true"}"#);
+        let report = stage.run(&["audit", "--workspace", ".", "--snapshot", "../before", "--packet", packet]).json();
+        has(&report["violations"], json!([{"type": "packet_changed"}]));
+    }
+}
+
+#[test]
+fn a_diff_of_names_and_text_that_are_not_utf8_applies() {
+    let stage = Stage::obedient();
+    stage.sh("git init -q .");
+    let name = if cfg!(target_os = "macos") { r"x\042" } else { r"x\042\377" };
+    stage.ask(&format!(r#"RUN printf 'caf\351\n' > "$(printf '{name}')""#), &["--mode", "yolo", "--name", "s"]);
+    assert_eq!(stage.sh(&format!("'{BRIDGE}' diff s | git apply -R; ls")), "");
+}
+
+#[test]
+fn an_undo_that_left_a_file_does_not_move_on_to_the_turn_before() {
+    let stage = Stage::obedient();
+    stage.ask("RUN touch a", &["--mode", "yolo", "--name", "s"]);
+    stage.ask("RUN touch b", &["--mode", "yolo", "--continue"]);
+    stage.write("b", "mine");
+    for _ in 0..2 {
+        has(&stage.run(&["undo", "s", "--json"]).json(), json!({"turn": 2, "skipped": [{"file": "b"}]}));
+    }
+}
