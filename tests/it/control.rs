@@ -344,3 +344,21 @@ fn initialize_is_answered_though_its_servers_restart_an_engine_that_is_starting(
     stage.write("../go", "");
     has(&bridge.until("control_response"), json!({"response": {"subtype": "success"}}));
 }
+
+#[test]
+fn remote_servers_are_attached_again_on_resume_and_a_rewritten_name_is_still_ours() {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}/mcp", listener.local_addr().unwrap());
+    let config =
+        json!({"mcpServers": {"a.b": {"type": "http", "url": url}, "c": {"type": "sse", "url": url}}}).to_string();
+    let stage =
+        Stage::steps(json!([{"tool": {"name": "mcp__a_b__t", "result": "ran"}}, {"say": "{last_tool_result}"}]));
+    for origin in ["--verbose", "--continue"] {
+        let mut bridge =
+            stage.sdk(&[origin, "--strict-mcp-config", "--allowedTools", "mcp__a.b", "--mcp-config", &config]);
+        has(&bridge.until("system/init"), json!({"mcp_servers": [{"status": "connected"}, {"status": "connected"}]}));
+        has(&bridge.turn("go"), json!({"result": "ran"}));
+        bridge.close();
+    }
+    has(&stage.sent("session/resume")[0], json!({"mcpServers": [{"type": "http"}, {"type": "sse"}]}));
+}

@@ -121,7 +121,7 @@ impl Trial {
         thread::sleep(self.span.mul_f64(if waits { 0.0 } else { self.random.f64() * 0.2 }));
         undo.kill().and(undo.wait()).unwrap();
         assert_eq!(self.stage.run(&args).code, 0);
-        assert!(self.files().iter().all(|file| !file.starts_with(task)));
+        assert!(self.files().iter().all(|file| !file.starts_with(&format!("{task}-"))));
     }
 
     fn files(&self) -> BTreeSet<String> {

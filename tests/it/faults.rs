@@ -288,3 +288,40 @@ fn a_line_past_the_limit_is_refused_and_the_next_is_read() {
     has(&bridge.until("result"), json!({"is_error": true, "result": "~more than 64 MiB"}));
     has(&bridge.turn("one"), json!({"is_error": false}));
 }
+
+#[test]
+fn json_nested_past_the_limit_costs_one_frame_on_either_wire() {
+    let deep = format!("{}{}", "[".repeat(100_000), "]".repeat(100_000));
+    let event =
+        format!(r#"{{"method":"session/event","params":{{"type":"tool.updated","payload":{{"input":{deep}}}}}}}"#);
+    let stage = Stage::steps(json!([{"raw": event}, {"say": "ok"}]));
+    let mut bridge = stage.sdk(&[]);
+    bridge.send_raw(format!(r#"{{"type":"user","message":{{"content":{deep}}}}}"#).as_bytes());
+    has(&bridge.until("result"), json!({"is_error": true, "result": "~recursion limit"}));
+    has(&bridge.turn("go"), json!({"is_error": false, "result": "ok"}));
+}
+
+#[test]
+fn a_turn_fails_once_too_much_of_it_is_unread() {
+    let mut steps = vec![json!({"huge_result": 8_000_000}); 14];
+    steps.push(json!("stall"));
+    let stage = Stage::steps(json!(steps));
+    let mut bridge = stage.sdk(&[]);
+    bridge.say("go");
+    eventually("the verdict", || stage.run(&["sessions"]).stdout.contains("cli_error"));
+    has(&bridge.until("result"), json!({"failure": {"kind": "overflow"}}));
+}
+
+#[test]
+fn a_store_that_cannot_grow_fails_the_turn_and_is_whole_afterwards() {
+    let stage = Stage::obedient();
+    let id = stage.ask("hello", &[])["session_id"].clone();
+    // A limit on the size of files stands in for a full disk.
+    let limited = stage.script("limited", &format!("trap '' XFSZ; ulimit -f 2000; exec '{BRIDGE}' \"$@\""));
+    let prompt = "RUN for i in $(seq 8); do head -c 900000 /dev/urandom > big$i; done";
+    let mut command = std::process::Command::new(limited);
+    command.args(["-c", "-p", prompt, "--mode", "yolo", "--output-format", "json"]);
+    let output = command.env_clear().envs(stage.env.clone()).current_dir(&stage.workspace).output().unwrap();
+    has(&serde_json::from_slice(&output.stdout).unwrap(), json!({"is_error": true, "result": "~cannot use the store"}));
+    has(&stage.ask("recall", &["-c"]), json!({"is_error": false, "session_id": id, "result": "~hello | RUN"}));
+}

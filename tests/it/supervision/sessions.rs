@@ -226,3 +226,14 @@ fn an_undo_that_left_a_file_does_not_move_on_to_the_turn_before() {
         has(&stage.run(&["undo", "s", "--json"]).json(), json!({"turn": 2, "skipped": [{"file": "b"}]}));
     }
 }
+
+#[test]
+fn what_cannot_be_read_never_passes() {
+    let too_deep = format!("mkdir -p {}", "d/".repeat(110));
+    // Nothing is unreadable to root.
+    let scripts = [too_deep.as_str(), "echo x > d; chmod 0 d"];
+    for script in &scripts[..if rustix::process::geteuid().is_root() { 1 } else { 2 }] {
+        let result = Stage::obedient().ask(&format!("RUN {script}"), &["--mode", "yolo"]);
+        has(&result["supervisor"], json!({"state": "audit_failed", "violations": [{"message": "~could not read d"}]}));
+    }
+}
