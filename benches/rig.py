@@ -133,9 +133,7 @@ class Rig:
 
     def run(self, *command: str) -> float:
         """Returns the milliseconds that it took."""
-        return timed(
-            lambda: subprocess.run(command, env=self.env, cwd=self.workspace, check=True, capture_output=True)
-        )
+        return timed(lambda: subprocess.run(command, env=self.env, cwd=self.workspace, check=True, capture_output=True))
 
     def git_status(self) -> float:
         return self.run("git", "status", "--porcelain")

@@ -44,6 +44,9 @@ def many_files(rig: Rig) -> None:
         rig.grow(files, below, mean_size=0)
         rig.commit()
         turns_beside_git(rig, f"{files} more files")
+    (rig.home / "packet.json").write_text('{"objective": "Edit", "allowed_files": ["."], "validation": "true"}')
+    took = rig.run(BRIDGE, "run-packet", "--packet", "../home/packet.json", "--usage-snapshot-source", "none")
+    compare("run-packet", took, "git status", rig.git_status())
 
 
 def ignored_tree(rig: Rig) -> None:

@@ -6,10 +6,11 @@ use std::process::ExitCode;
 use anyhow::ensure;
 use serde::Serialize;
 
-use super::engine_args::{EngineArgs, directory};
+use super::engine_args::EngineArgs;
 use super::output;
 use super::packet::{PacketFile, TaskArgs};
 use super::run_args::RunArgs;
+use super::values::directory;
 use crate::session::{Mode, Settings};
 use crate::supervisor::routing::{Route, TaskKind};
 use crate::supervisor::{Packet, PacketMode};

@@ -24,7 +24,7 @@ use crate::workflows::worktree::{self, WorktreeError};
 const CONVERSATION: &str = "Conversation";
 const STREAM: &str = "Input and output";
 
-#[derive(Debug, clap::Args)]
+#[derive(Debug, Clone, clap::Args)]
 pub struct ConverseArgs {
     /// With -p, what to ask. What is piped in follows it
     pub prompt: Option<String>,
@@ -135,14 +135,13 @@ pub fn run(mut args: ConverseArgs, matches: &ArgMatches) -> anyhow::Result<Exit>
     let is_typescript_sdk =
         !args.print && env::var_os("CLAUDE_CODE_ENTRYPOINT").is_some_and(|caller| caller == "sdk-ts");
     let await_initialize = args.await_initialize || (is_typescript_sdk && args.output_format.is_some());
-    let resolved = claude_options::check(matches).and_then(|()| args.resolve(frontend)).map_err(as_failure);
+    let Resolved { mut settings, store, prompt, attachments, mcp_servers } =
+        match claude_options::check(matches).and_then(|()| args.clone().resolve(frontend)) {
+            Ok(resolved) => resolved,
+            Err(error) => return refuse(&args, as_failure(error)),
+        };
 
     super::block_on(async {
-        let Resolved { mut settings, store, prompt, attachments, mcp_servers } = match (resolved, frontend) {
-            (Ok(resolved), _) => resolved,
-            (Err(failure), Frontend::StreamJson(style)) => return Ok(stream_json::refuse(failure, style).await),
-            (Err(failure), _) => return Err(failure.into()),
-        };
         if let Frontend::StreamJson(style) = frontend {
             let options = Options { style, prompt, attachments, mcp_servers, await_initialize };
             return Ok(stream_json::serve(settings, store, options).await?);
@@ -155,6 +154,14 @@ pub fn run(mut args: ConverseArgs, matches: &ArgMatches) -> anyhow::Result<Exit>
             _ => terminal::chat(settings, store, attachments).await?,
         })
     })
+}
+
+/// Tells the client, in its own way, why no session can open.
+pub fn refuse(args: &ConverseArgs, failure: Failure) -> anyhow::Result<Exit> {
+    match args.frontend()? {
+        Frontend::StreamJson(style) => super::block_on(async { Ok(stream_json::refuse(failure, style).await) }),
+        Frontend::Print(_) | Frontend::Chat => Err(failure.into()),
+    }
 }
 
 /// Whatever goes wrong before a session opens is the caller's to mend, apart from the store's own faults.

@@ -5,9 +5,10 @@ use std::process::ExitCode;
 
 use clap::builder::NonEmptyStringValueParser;
 
-use super::engine_args::directory;
 use super::output;
-use crate::workflows::install::{self, Options, VISION_PACKAGE, VISION_SERVER, VisionServer};
+use super::values::directory;
+use crate::supervisor::VISION_SERVER;
+use crate::workflows::install::{self, Options, VISION_PACKAGE, VisionServer};
 
 #[derive(Debug, clap::Args)]
 pub struct InstallRepoArgs {

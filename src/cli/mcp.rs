@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use anyhow::Context;
 
-use super::engine_args::{EngineArgs, directory};
+use super::engine_args::EngineArgs;
 use super::session_args::SessionArgs;
 use super::state_dir::StateDirArg;
+use super::values::directory;
 use crate::engine::Access;
 use crate::frontend::Exit;
 use crate::frontend::mcp::{self, Options};

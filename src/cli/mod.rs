@@ -11,6 +11,7 @@ mod event_log;
 mod install_repo;
 mod login;
 mod mcp;
+mod model_args;
 mod output;
 mod packet;
 mod prompt;
@@ -21,6 +22,7 @@ mod sessions;
 mod snapshot;
 mod state_dir;
 mod usage;
+mod values;
 mod variables;
 
 use std::ffi::OsString;
@@ -35,7 +37,7 @@ use crate::frontend::stream_json::{RELAY_ARGUMENT, run_relay};
 use crate::frontend::terminal::text::harmless;
 use crate::frontend::{Endings, Exit};
 use crate::process::{self, keeper};
-use crate::session::Failure;
+use crate::session::{Failure, FailureKind};
 
 const EXAMPLES: &str = "\
 Every option from Session on can also be set as a variable:
@@ -122,7 +124,21 @@ pub fn main() -> ExitCode {
 }
 
 fn run(args: Vec<OsString>) -> anyhow::Result<ExitCode> {
-    let matches = command().get_matches_from(args);
+    let matches = match command().try_get_matches_from(&args) {
+        Ok(matches) => matches,
+        Err(error) => match Cli::try_parse_from(&args) {
+            // The flags are sound, so a variable is at fault. Claw would show neither our exit nor this error.
+            Ok(Cli { command: None, converse, .. }) if error.use_stderr() => {
+                let cause = error.to_string();
+                let message = format!(
+                    "A ZCODE_BRIDGE_* variable cannot be used: {}",
+                    cause.lines().next().unwrap_or_default().trim_start_matches("error: ")
+                );
+                return converse::refuse(&converse, Failure::new(FailureKind::BadInput, message)).map(ExitCode::from);
+            }
+            _ => error.exit(),
+        },
+    };
     let cli = Cli::from_arg_matches(&matches)?;
     if cli.version {
         // Bare, as the adapter that we replace prints it.

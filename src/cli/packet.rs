@@ -6,10 +6,11 @@ use std::process::ExitCode;
 use anyhow::{bail, ensure};
 use serde::Serialize;
 
-use super::engine_args::directory;
 use super::output;
+use super::values::directory;
 use crate::supervisor::{Packet, PacketDraft, PacketMode, Vision, WorkerFinalization, WorkspaceKind};
-use crate::workflows::snapshot::{timestamp, write_output};
+use crate::workflows::run_packet::guard_full_access;
+use crate::workflows::{files, format_time};
 use crate::workspace::is_secret_file;
 
 const STOCK_CRITERIA: [&str; 2] = ["The objective is met", "The validation command passes"];
@@ -185,7 +186,7 @@ impl<'a> PacketFile<'a> {
         Self {
             packet,
             version: 1,
-            created_at: timestamp(),
+            created_at: format_time(jiff::Timestamp::now()),
             artifact_review_contract,
             prompt,
             prompt_chars,
@@ -204,12 +205,7 @@ pub fn run(args: PacketArgs) -> anyhow::Result<ExitCode> {
         .iter()
         .try_for_each(|sample| draft.vision.add_sample(sample, &workspace))
         .map_err(anyhow::Error::msg)?;
-    if draft.mode == PacketMode::FullAccess
-        && draft.workspace_kind == WorkspaceKind::Regular
-        && !args.allow_regular_full_access
-    {
-        bail!("Full Access is refused in a regular workspace. Use a worktree, or pass --allow-regular-full-access");
-    }
+    guard_full_access(draft.mode.into(), draft.workspace_kind, args.allow_regular_full_access)?;
     let packet = draft.check(&workspace)?;
     let file = PacketFile::new(&packet);
     let (length, limit) = (file.prompt_chars, args.max_prompt_chars);
@@ -217,7 +213,7 @@ pub fn run(args: PacketArgs) -> anyhow::Result<ExitCode> {
         length <= limit,
         "the prompt has {length} characters, more than {limit}. Shorten it, or raise --max-prompt-chars"
     );
-    write_output(&args.out, output::pretty(&file)?)?;
-    args.prompt_out.iter().try_for_each(|path| write_output(path, &file.prompt))?;
+    files::replace(&args.out, &output::pretty(&file)?)?;
+    args.prompt_out.iter().try_for_each(|path| files::replace(path, &file.prompt))?;
     output::json(&file).map(|()| ExitCode::SUCCESS)
 }

@@ -12,6 +12,9 @@ use crate::session::{EMPTY_PROMPT, Prompt};
 /// Some callers leave us a pipe that they never write to or close.
 const PIPE_WAIT: Timespec = Timespec { tv_sec: 3, tv_nsec: 0 };
 
+/// Node gives every child a socket, and writes its `input` there at once or never.
+const SOCKET_WAIT: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+
 /// With `joins_input`, what is piped in follows the argument. A packet's objective can stand in for both.
 pub fn read(given: Option<String>, joins_input: bool, has_packet_file: bool) -> anyhow::Result<Prompt> {
     let mut piped = String::new();
@@ -33,14 +36,15 @@ pub fn read(given: Option<String>, joins_input: bool, has_packet_file: bool) -> 
 fn has_piped_input() -> bool {
     let stdin = io::stdin();
     let kind = rustix::fs::fstat(&stdin).map(|stat| FileType::from_raw_mode(stat.st_mode));
-    if !matches!(kind, Ok(FileType::Fifo | FileType::RegularFile)) {
-        return false;
+    let is_silent = |wait| poll(&mut [PollFd::new(&stdin, PollFlags::IN)], Some(wait)) == Ok(0);
+    match kind {
+        Ok(FileType::Socket) => !is_silent(&SOCKET_WAIT),
+        Ok(FileType::Fifo) if is_silent(&PIPE_WAIT) => {
+            eprintln!(
+                "zcode-bridge: nothing came on standard input in 3 s, so it is not read. </dev/null spares the wait."
+            );
+            false
+        }
+        kind => matches!(kind, Ok(FileType::Fifo | FileType::RegularFile)),
     }
-    let is_silent = poll(&mut [PollFd::new(&stdin, PollFlags::IN)], Some(&PIPE_WAIT)) == Ok(0);
-    if is_silent {
-        eprintln!(
-            "zcode-bridge: nothing came on standard input in 3 s, so it is not read. </dev/null spares the wait."
-        );
-    }
-    !is_silent
 }

@@ -7,8 +7,8 @@ use std::time::Duration;
 use clap::Arg;
 use serde_json::json;
 
-use super::engine_args::web_url;
 use super::state_dir::StateDirArg;
+use super::values::web_url;
 use super::{block_on, output};
 use crate::frontend::Endings;
 use crate::session::Settings;

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 
-use super::engine_args::directory;
+use super::values::directory;
 use super::variables::{PERMISSIONS, SESSION, SUPERVISION, with_variable};
-use crate::session::{Mode, Permissions, Settings, ToolRule};
-use crate::supervisor::{OnReject, PacketDraft, PacketSource};
+use crate::session::{Limits, Mode, Permissions, Settings, ToolRule};
+use crate::supervisor::{OnReject, Options, PacketDraft, PacketSource};
 
 #[derive(Debug, Clone, clap::Args)]
 pub struct SessionArgs {
@@ -33,7 +33,7 @@ pub struct SessionArgs {
     #[arg(long, help_heading = SESSION, value_name = "N")]
     max_turns: Option<NonZeroU32>,
     /// Fail a turn that takes longer; 0 for no limit
-    #[arg(long, help_heading = SESSION, value_name = "MS", default_value = "900000")]
+    #[arg(long, help_heading = SESSION, value_name = "MS", default_value = Limits::default().turn_timeout.unwrap_or_default().as_millis().to_string())]
     turn_timeout_ms: u32,
     /// Fail a turn in which no subagent succeeded
     #[arg(long, help_heading = SESSION)]
@@ -80,7 +80,7 @@ pub struct SessionArgs {
     #[arg(long, help_heading = SUPERVISION, value_name = "N")]
     max_changed_files: Option<u32>,
     /// How long validation may take
-    #[arg(long, help_heading = SUPERVISION, value_name = "SECONDS", default_value = "600", value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, help_heading = SUPERVISION, value_name = "SECONDS", default_value = Options::default().validation_timeout.as_secs().to_string(), value_parser = clap::value_parser!(u32).range(1..))]
     validation_timeout: u32,
     /// How often the agent may mend a turn whose only fault is validation
     #[arg(long, help_heading = SUPERVISION, value_name = "N", default_value = "0")]
@@ -89,7 +89,7 @@ pub struct SessionArgs {
     #[arg(long, help_heading = SUPERVISION, value_name = "ACTION", default_value = "keep")]
     on_reject: OnReject,
     /// How long a turn waits for another session's turn in the same workspace
-    #[arg(long, help_heading = SUPERVISION, value_name = "SECONDS", default_value = "120")]
+    #[arg(long, help_heading = SUPERVISION, value_name = "SECONDS", default_value = Options::default().workspace_wait.as_secs().to_string())]
     workspace_wait: u32,
 }
 

@@ -34,7 +34,7 @@ pub struct SessionsArgs {
 pub fn run(args: SessionsArgs) -> anyhow::Result<()> {
     let store = args.state_dir.open()?;
     let Some(query) = args.session else {
-        let dir = super::engine_args::directory(args.workspace.as_deref().unwrap_or(Path::new("/")))?;
+        let dir = super::values::directory(args.workspace.as_deref().unwrap_or(Path::new("/")))?;
         let sessions = sessions::recent(&store, &dir, args.limit)?;
         return if args.json { output::json(&json!({"sessions": sessions})) } else { output::text(list(&sessions)) };
     };

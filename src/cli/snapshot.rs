@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use super::engine_args::directory;
 use super::output;
 use super::state_dir::{StateDirArg, usual_access};
+use super::values::directory;
 use crate::engine::Access;
 use crate::supervisor::{Packet, PacketDraft, Surveyor, Validator};
 use crate::workflows::audit_report::AuditReport;

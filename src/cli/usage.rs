@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
 use std::num::NonZeroU16;
 use std::ops::ControlFlow;
-use std::path::Path;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use comfy_table::{CellAlignment, Table, presets};
@@ -12,12 +12,13 @@ use jiff::tz::TimeZone;
 use jiff::{ToSpan, ZonedDateTime};
 use serde::Serialize;
 
-use super::engine_args::EngineArgs;
+use super::model_args::ModelArgs;
 use super::output;
 use super::run_args::QuotaArgs;
 use super::state_dir::StateDirArg;
 use crate::engine::Access;
 use crate::frontend::terminal::text::{count, duration, harmless};
+use crate::session::Settings;
 use crate::store::{Store, UsageGroup, UsageTotals};
 use crate::workflows::quota::{Reading, Snapshot, Window};
 
@@ -40,7 +41,7 @@ pub struct UsageArgs {
     #[command(flatten)]
     provider: QuotaArgs,
     #[command(flatten)]
-    engine: EngineArgs,
+    model: ModelArgs,
 }
 
 #[derive(Serialize)]
@@ -79,7 +80,8 @@ fn start_of_last(days: NonZeroU16) -> Option<i64> {
 }
 
 fn ask_quota(args: &UsageArgs, store: &Store) -> anyhow::Result<Snapshot> {
-    let settings = args.engine.clone().settings(Path::new("/"))?;
+    let mut settings = Settings::new(PathBuf::new());
+    args.model.clone().apply(&mut settings)?;
     let access = Access::resolve(&settings.engine, settings.model.as_deref(), store.dir())?;
     Ok(args.provider.query(None).ask(&access))
 }

@@ -84,15 +84,21 @@ impl Access {
 
         let variable = settings.provider.key_variable.as_deref();
         let named = from_variable(variable.unwrap_or(DEFAULT_KEY_VARIABLE));
-        if let (Some(variable), Some(url), None) = (variable, chosen_url, &named) {
+        let (desktop_dir, is_rehearsal) = (desktop_dir(), matches!(settings.program, Program::Fake { .. }));
+        let desktop = desktop_keys(&desktop_dir);
+        let has_its_own = is_rehearsal
+            || settings.provider.registry.is_some()
+            || (variable.is_none() && desktop.iter().any(|stored| may_go_to(stored, chosen_url)));
+        let is_for_another_host = |url: &&Url| variable.is_some() || !is_plan_host(url);
+        if let (Some(url), None, false) = (chosen_url.filter(is_for_another_host), &named, has_its_own) {
             // Falling back would send a Z.ai key to a host that was meant to get another.
-            return Err(EngineError::NoKey(format!(" for {url}: the variable {variable} is empty")));
+            let name = variable.unwrap_or(DEFAULT_KEY_VARIABLE);
+            return Err(EngineError::NoKeyForHost { url: url.to_string(), variable: name.to_owned() });
         }
         let login = candidate(KeyOrigin::Login(login_file.clone()), fs::read_to_string(&login_file).ok());
-        let given: Vec<Candidate> = [named, from_variable(ZAI_KEY_VARIABLE), login].into_iter().flatten().collect();
-        let desktop_dir = desktop_dir();
+        let has_named = named.is_some();
+        let mut given: Vec<Candidate> = [named, from_variable(ZAI_KEY_VARIABLE), login].into_iter().flatten().collect();
         let (own_file, own_keys) = own_provider_file(&desktop_dir);
-        let desktop = desktop_keys(&desktop_dir);
 
         let mut secrets = own_keys.clone();
         secrets.extend(given.iter().chain(&desktop).chain(&from_variable(DEFAULT_KEY_VARIABLE)).map(|c| c.key.clone()));
@@ -102,6 +108,9 @@ impl Access {
             return Ok(Self { origin: KeyOrigin::Registry, registry, secrets });
         }
 
+        if !has_named && chosen_url.is_some_and(|url| !is_plan_host(url)) {
+            given.clear();
+        }
         let own_file_serves = given.is_empty() && chosen_url.is_none() && !own_keys.is_empty();
         let best = match settings.program {
             Program::Fake { .. } => candidate(KeyOrigin::Placeholder, Some("no-key-needed".to_owned())),
@@ -208,12 +217,12 @@ fn with_inline_keys(mut registry: Registry, given: &[Candidate]) -> Result<Regis
 /// A stored key goes only to the host that it was stored for. With no host
 /// chosen, that must be a Coding Plan endpoint: the Start Plan needs a browser.
 fn may_go_to(stored: &Candidate, chosen: Option<&Url>) -> bool {
-    let origin = |url: &str| Url::parse(url).ok().map(|url| url.origin());
-    let Some(stored_for) = origin(&stored.base_url) else { return false };
-    match chosen {
-        Some(url) => url.origin() == stored_for,
-        None => TEMPLATES.iter().any(|(url, _)| origin(url).as_ref() == Some(&stored_for)),
-    }
+    Url::parse(&stored.base_url)
+        .is_ok_and(|host| chosen.map_or(is_plan_host(&host), |url| url.origin() == host.origin()))
+}
+
+fn is_plan_host(url: &Url) -> bool {
+    TEMPLATES.iter().any(|(endpoint, _)| Url::parse(endpoint).is_ok_and(|endpoint| endpoint.origin() == url.origin()))
 }
 
 /// `.zcode/v2`, wherever the user has moved it.

@@ -6,7 +6,7 @@ use std::path::Path;
 use super::{Attachment, AttachmentKind, AttachmentSource, EngineError};
 
 /// Larger files are better named in the prompt, for the agent to read in parts.
-pub const MAX_ATTACHMENT_BYTES: u64 = 32 * 1024 * 1024;
+const MAX_ATTACHMENT_BYTES: u64 = 32 * 1024 * 1024;
 
 /// Checks a file now, since the engine drops one that it cannot use without a word.
 pub fn attach(path: &Path) -> Result<Attachment, EngineError> {

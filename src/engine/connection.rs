@@ -18,7 +18,7 @@ use crate::lines::{Line, Lines};
 use crate::mask::Mask;
 
 /// A resumed session's whole history is one line.
-pub const MAX_ENGINE_LINE_BYTES: usize = 256 * 1024 * 1024;
+const MAX_ENGINE_LINE_BYTES: usize = 256 * 1024 * 1024;
 const LAST_WORDS_BYTES: usize = 2000;
 /// A process that escaped the keeper may hold the engine's pipes open for ever.
 const LAST_OUTPUT_WAIT: Duration = Duration::from_millis(200);

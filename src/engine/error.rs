@@ -18,6 +18,8 @@ pub enum EngineError {
          at https://z.ai/manage-apikey/apikey-list, then run `zcode-bridge login` or set ZAI_API_KEY."
     )]
     NoKey(String),
+    #[error("There is no key for {url}, and a Z.ai key is not sent there unasked. Put that host's key in {variable}.")]
+    NoKeyForHost { url: String, variable: String },
     #[error(
         "ZCode did not accept the provider `{0}`, so it lists no model for it. Check --base-url and \
          --provider-id, and run `zcode-bridge doctor`."

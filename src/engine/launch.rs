@@ -78,6 +78,10 @@ impl Launch {
             Some(builtin) => command.env(BUILTIN_FILE_VARIABLE, builtin),
             None => command.env_remove(BUILTIN_FILE_VARIABLE),
         };
+        // With no key of ours or of its own file, they are all that an old engine has.
+        for name in PROVIDER_VARIABLES.into_iter().filter(|_| self.access.origin != KeyOrigin::None) {
+            command.env_remove(name);
+        }
         if let KeyOrigin::OwnProviderFile(path) = &self.access.origin {
             command.env(PROVIDER_FILE_VARIABLE, path);
             return Ok(());
@@ -89,9 +93,6 @@ impl Launch {
             file.write_all(&serde_json::to_vec(&providers)?)?;
             // With no credential store in sight, the engine has no reason to ask for the keychain.
             command.env("ZCODE_DATA_BASE_DIR", self.scratch.dir());
-            for name in PROVIDER_VARIABLES {
-                command.env_remove(name);
-            }
         }
         Ok(())
     }

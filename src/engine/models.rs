@@ -136,12 +136,17 @@ impl Model {
 
 /// What a registry engine is told of a model. Untold, it offers only thinking or none, and a small window.
 pub(super) fn description(id: &str) -> serde_json::Map<String, Opaque> {
-    let levels = ["low", "high", "max"].map(|level| json!({"value": level, "label": level}));
+    let levels = match id {
+        "GLM-5.3" | "GLM-5.3-Flash" => ["low", "high", "max"],
+        "GLM-5.2" => ["disabled", "high", "max"],
+        _ => return serde_json::Map::new(),
+    };
+    let levels = levels.map(|level| json!({"value": level, "label": level}));
     let facts = [
         ("contextWindow", json!(1_000_000)),
         ("reasoning", json!({"enabled": true, "levels": levels, "defaultLevel": "max"})),
     ];
-    facts.into_iter().filter(|_| id.starts_with(DEFAULT_MODEL)).map(|(key, fact)| (key.to_owned(), fact)).collect()
+    facts.into_iter().map(|(key, fact)| (key.to_owned(), fact)).collect()
 }
 
 /// Splits `provider/model` at the last slash.

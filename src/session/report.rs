@@ -241,6 +241,7 @@ impl From<EngineError> for Failure {
             EngineError::NotFound(_)
             | EngineError::NoRuntime(_)
             | EngineError::NoKey(_)
+            | EngineError::NoKeyForHost { .. }
             | EngineError::ProviderRefused(_)
             | EngineError::Io { .. } => FailureKind::NoEngine,
             EngineError::UnknownModel { .. } | EngineError::Setting(_) => FailureKind::BadInput,

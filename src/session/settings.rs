@@ -97,6 +97,13 @@ pub struct Permissions {
     pub can_ask: bool,
 }
 
+impl Permissions {
+    /// The mode that is in force.
+    pub fn effective_mode(&self) -> Mode {
+        if self.read_only { Mode::Plan } else { self.mode }
+    }
+}
+
 /// What the agent may do unasked, from least to most.
 #[derive(
     Debug,

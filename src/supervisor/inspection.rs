@@ -22,7 +22,8 @@ pub struct Inspection {
     changes: BTreeMap<PathBuf, Change>,
     /// Ignored paths that changed, and whether each was there before.
     ignored: BTreeMap<PathBuf, bool>,
-    written_by_validation: BTreeSet<PathBuf>,
+    /// What validation wrote, in order.
+    pub(super) by_products: Vec<Change>,
     /// A repair that runs the validation command itself writes these again.
     made_by_validation: BTreeSet<PathBuf>,
     /// Changes of earlier turns that were rejected and are still there.
@@ -35,7 +36,7 @@ pub struct Inspection {
 
 impl Inspection {
     pub fn new(baseline: Baseline, held: Vec<Change>) -> Self {
-        let (changes, ignored, written_by_validation, made_by_validation, rejected) = Default::default();
+        let (changes, ignored, by_products, made_by_validation, rejected) = Default::default();
         let last = baseline.tree.clone();
         Self {
             baseline,
@@ -43,7 +44,7 @@ impl Inspection {
             last,
             changes,
             ignored,
-            written_by_validation,
+            by_products,
             made_by_validation,
             held,
             must_not_write: false,
@@ -133,7 +134,7 @@ impl Inspection {
                 by_validation || (self.made_by_validation.contains(&path) && !packet.is_some_and(|p| p.allows(&path)));
             let charged = self.changes.remove(&path);
             if is_by_product && change.of_files().is_some() && !is_forbidden {
-                self.written_by_validation.insert(path.clone());
+                self.by_products.extend(change.of_files());
                 self.made_by_validation.extend(change.before.is_none().then(|| path.clone()));
             }
             // A file that both changed is the turn's, up to how validation left it, so that it can still be undone.
@@ -210,8 +211,9 @@ impl Inspection {
         if !self.ignored.is_empty() {
             audit.warnings.push(Finding::IgnoredFilesChanged { files: names(&mut self.ignored.keys()) });
         }
-        if !self.written_by_validation.is_empty() {
-            audit.warnings.push(Finding::ValidationWroteFiles { files: names(&mut self.written_by_validation.iter()) });
+        if !self.by_products.is_empty() {
+            let paths: BTreeSet<&Path> = self.by_products.iter().map(Change::path).collect();
+            audit.warnings.push(Finding::ValidationWroteFiles { files: paths.into_iter().map(display).collect() });
         }
     }
 }

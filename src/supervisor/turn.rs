@@ -8,10 +8,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::audit::name_some;
 use super::{
-    Audit, Baseline, Direction, Finding, Inspection, Packet, PacketDraft, PacketError, PacketMode, Surveyor, Validator,
-    finish_interrupted_undos, move_files,
+    Audit, Baseline, Carried, Direction, Finding, Inspection, Packet, PacketDraft, PacketError, PacketMode, Surveyor,
+    Validator, finish_interrupted_undos, move_files,
 };
-use crate::store::{Findings, Occupancy, Occupation, SessionKey, StoreError, TurnKey};
+use crate::store::{Findings, Occupancy, Occupation, StoreError, TurnKey};
 use crate::workspace::{self, BlobId, Change, Contents, ScanError, Tree, Watch};
 
 /// The engine writes its plans there, in plan mode too.
@@ -94,14 +94,6 @@ pub enum BeginError {
     Store(#[from] StoreError),
 }
 
-/// What one turn's verdict means for the next.
-#[derive(Debug, Default, Serialize, Deserialize)]
-struct Carried {
-    rejected: Vec<Change>,
-    /// What a turn left in the packet's file, and the packet that stays in force while that is there.
-    tampered: Option<(Option<BlobId>, PacketDraft)>,
-}
-
 /// What a process that finds the turn unfinished needs, beside the baseline. It is one line of JSON.
 #[derive(Serialize, Deserialize)]
 struct Terms {
@@ -155,7 +147,7 @@ impl Supervisor {
     pub fn begin(&mut self, key: TurnKey, rules: Rules, cancel: &CancellationToken) -> Result<Begun, BeginError> {
         self.turn = None;
         let (store, root) = (self.surveyor.store.clone(), self.surveyor.root.clone());
-        let mut carried = self.carried(key.session)?;
+        let mut carried = Carried::of(&store, key.session)?;
         let (packet, packet_file) = match rules.packet {
             Some(packet) if matches!(self.options.packet, PacketSource::None) => (Some(packet), None),
             Some(_) => return Err(PacketError::Second.into()),
@@ -199,13 +191,6 @@ impl Supervisor {
         self.turn =
             Some(OpenTurn { key, packet, packet_file, carried, inspection, place: Some(place), doubtful: false });
         Ok(begun)
-    }
-
-    fn carried(&self, session: SessionKey) -> Result<Carried, StoreError> {
-        let store = &self.surveyor.store;
-        store
-            .carried(session)?
-            .map_or(Ok(Carried::default()), |json| serde_json::from_str(&json).map_err(|_| store.damaged()))
     }
 
     /// The session's own packet and, if it comes from a file, that file's state.
@@ -299,6 +284,9 @@ impl Supervisor {
         let mut changes = None;
         if let Ok(inspection) = &mut turn.inspection {
             turn.carried.rejected = std::mem::take(&mut inspection.rejected);
+            if self.options.origin.is_some() {
+                turn.carried.add_by_products(std::mem::take(&mut inspection.by_products));
+            }
             changes = postcard::to_stdvec(&inspection.changes()).ok().filter(|_| audit.changed_count > 0);
         }
         let (audit, carried) = (self.masked_json(audit), self.masked_json(&turn.carried));
@@ -350,7 +338,7 @@ impl Supervisor {
             }
         };
         let packet = terms.packet.map(|draft| draft.review(&self.surveyor.root)).transpose()?.map(|(packet, _)| packet);
-        let (packet_file, carried) = (terms.packet_file, self.carried(key.session)?);
+        let (packet_file, carried) = (terms.packet_file, Carried::of(&store, key.session)?);
         self.turn = Some(OpenTurn { key, packet, packet_file, carried, inspection, place: None, doubtful: false });
         // Nobody saw whether a tool ran, so a read-only turn is not blamed for what the user did since.
         let facts = Facts { ran_writing_tool: !terms.read_only, read_only: terms.read_only, validate: false };

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::workspace;
 
+pub const VISION_SERVER: &str = "zai-mcp-server";
 const IMAGE_ENDINGS: [&str; 6] = ["bmp", "gif", "jpg", "jpeg", "png", "webp"];
 const MAX_PIXEL_BYTES: usize = 50_000_000;
 
@@ -27,12 +28,7 @@ pub struct Vision {
 
 impl Default for Vision {
     fn default() -> Self {
-        Self {
-            required: false,
-            image_files: Vec::new(),
-            color_samples: Vec::new(),
-            service: "zai-mcp-server".to_owned(),
-        }
+        Self { required: false, image_files: Vec::new(), color_samples: Vec::new(), service: VISION_SERVER.to_owned() }
     }
 }
 

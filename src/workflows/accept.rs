@@ -9,7 +9,7 @@ use super::history::{History, HistoryError, WORKSPACE_WAIT};
 use super::worktree::{Work, Worktree};
 use crate::session::{State, TurnReport};
 use crate::supervisor::{Audit, ChangedFiles, changes_of, name_some};
-use crate::workspace::{self, Change, LandingError, display};
+use crate::workspace::{Change, Landing, LandingError, display};
 
 #[derive(Debug, Serialize)]
 pub struct Accepted {
@@ -19,36 +19,33 @@ pub struct Accepted {
     pub discarded: bool,
     /// Relative to the top of the repository.
     pub changed_files: ChangedFiles,
-    /// Files that stay in the worktree: they are in a build folder, which no audit enters.
+    /// What git would show as changed, but stays in the worktree: build output, or a repository that came or went.
     pub left_behind: Vec<String>,
 }
 
 impl Accepted {
     fn new(worktree: &Worktree, work: &Work, discarded: bool) -> Self {
-        let left_behind = work.unwatched.iter().filter(|_| !discarded).map(|path| display(path)).collect();
+        let left_behind = work.left_behind.iter().filter(|_| !discarded).map(|path| display(path)).collect();
         let changed_files = ChangedFiles::of(&work.changes);
         Self { workspace: worktree.record.origin.clone(), discarded, changed_files, left_behind }
     }
 }
 
 impl History {
-    /// If a crash cuts it short, running it again lands the rest.
+    /// If a crash cuts it short, the next accept or discard in that repository takes it back first.
     pub fn accept(&self, force: bool) -> Result<Accepted, HistoryError> {
         let mut worktree = self.worktree()?;
         let (top, repository) = (worktree.record.top.clone(), worktree.repository().to_owned());
         if !repository.join(".git").exists() {
             return Err(HistoryError::OriginGone(repository));
         }
-        let _alone = (self.occupy(&top, "undo")?, self.occupy(&worktree.record.origin, "accept")?);
+        let _alone = (self.occupy(&top, "undo")?, self.occupy(&repository, "accept")?);
+        let landing = Landing::at(&repository)?;
         let work = worktree.work()?;
         if !force {
             self.refuse_unproven(&worktree, &work)?;
         }
-        workspace::land(&top, &repository, &work.changes).map_err(|error| match error {
-            LandingError::Conflicts(paths) => HistoryError::Conflict(names(paths.iter().map(PathBuf::as_path))),
-            LandingError::Failed(cause) => HistoryError::NotLanded(cause),
-            LandingError::Stuck(cause, old_files) => HistoryError::HalfLanded { cause, old_files },
-        })?;
+        landing.land(&top, &work.changes)?;
         worktree.settle(&work.changes, self.last_turn_number()?)?;
         Ok(Accepted::new(&worktree, &work, false))
     }
@@ -58,6 +55,9 @@ impl History {
         let mut worktree = self.worktree()?;
         let _owner = self.store.own_session(self.session.key, WORKSPACE_WAIT)?.ok_or(HistoryError::Open)?;
         let _here = self.occupy(&self.session.workspace, "undo")?;
+        if let Ok(_there) = self.occupy(worktree.repository(), "accept") {
+            Landing::at(worktree.repository())?;
+        }
         let work = worktree.work().unwrap_or_default();
         for set in self.standing()?.iter().filter(|set| set.turn.number > worktree.record.settled) {
             let notice = format!("[Note: your changes of turn {} were discarded.]", set.turn.number);
@@ -103,7 +103,8 @@ impl History {
                 } else {
                     Proof::AnyPass
                 };
-                failed.take_if(|(_, needed)| !is_undone && given >= *needed);
+                let still_holds = set.is_none_or(|set| !set.undone && !set.undone_in_part);
+                failed.take_if(|(_, needed)| still_holds && given >= *needed);
                 continue;
             }
             // An undo or a redo can bring a turn's work back, whatever became of the turn.
@@ -120,6 +121,16 @@ impl History {
             failed = failed.filter(|&(_, earlier)| earlier > needed).or(Some((turn.key.number, needed)));
         }
         failed.map_or(Ok(()), |(turn, _)| Err(HistoryError::Rejected(turn)))
+    }
+}
+
+impl From<LandingError> for HistoryError {
+    fn from(error: LandingError) -> Self {
+        match error {
+            LandingError::Conflicts(paths) => Self::Conflict(names(paths.iter().map(PathBuf::as_path))),
+            LandingError::Failed(cause) => Self::NotLanded(cause),
+            LandingError::Stuck(cause, old_files) => Self::HalfLanded { cause, old_files },
+        }
     }
 }
 

@@ -60,6 +60,7 @@ pub fn place_inside(root: &Path, path: &Path) -> Result<PathBuf, FileError> {
 /// Writes the whole file or nothing, keeping the permissions of the one that it replaces.
 pub fn replace(path: &Path, text: &str) -> Result<(), FileError> {
     let write = || {
+        let path = &std::path::absolute(path)?;
         let folder = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
         let old = fs::metadata(path).ok();
         if old.as_ref().is_some_and(|old| !old.is_file()) {

@@ -49,7 +49,7 @@ pub enum HistoryError {
     Conflict(String),
     #[error("Nothing was landed: {0}. Mend that, then accept again.")]
     NotLanded(io::Error),
-    #[error("Only a part was landed: {cause}. Mend that, then accept again. Your old files are in {}.", old_files.display())]
+    #[error("An accept was cut short and cannot be taken back: {cause}. Take what you need of your old files from {}, then delete that.", old_files.display())]
     HalfLanded { cause: io::Error, old_files: PathBuf },
     #[error("The repository {} is gone. Move it back to accept this work.", .0.display())]
     OriginGone(PathBuf),

@@ -1,4 +1,4 @@
-//! What the command line and the MCP server share.
+//! The work behind the commands and the MCP tools.
 
 pub mod accept;
 pub mod audit_report;
@@ -15,3 +15,8 @@ pub mod trial;
 pub mod undo;
 pub mod vision;
 pub mod worktree;
+
+/// As zcode-supervisor writes a time.
+pub fn format_time(time: jiff::Timestamp) -> String {
+    time.strftime("%Y-%m-%dT%H:%M:%S+00:00").to_string()
+}

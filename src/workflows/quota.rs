@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use ureq::tls::TlsConfig;
 use url::Url;
 
-use super::snapshot::format_time;
+use super::format_time;
 use crate::engine::Access;
 
 pub const SOURCE: &str = "zai-api";

@@ -9,6 +9,7 @@ use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
+use super::{files, format_time};
 use crate::supervisor::{self, Audit, Baseline, Finding, Inspection, Packet, PacketDraft, Surveyor, Validator};
 use crate::workspace::{self, BlobId, Watch, display};
 
@@ -26,21 +27,6 @@ pub struct Summary {
     packet_digest: Option<String>,
 }
 
-pub fn timestamp() -> String {
-    format_time(jiff::Timestamp::now())
-}
-
-/// As zcode-supervisor writes a time.
-pub fn format_time(time: jiff::Timestamp) -> String {
-    time.strftime("%Y-%m-%dT%H:%M:%S+00:00").to_string()
-}
-
-/// Writes a file that the user named, making its directory if need be.
-pub fn write_output(path: &Path, contents: impl AsRef<[u8]>) -> anyhow::Result<()> {
-    let written = fs::create_dir_all(path.parent().unwrap_or(path)).and_then(|()| fs::write(path, contents));
-    written.with_context(|| format!("cannot write {}", path.display()))
-}
-
 pub fn take(surveyor: &mut Surveyor, out: &Path, packet: Option<&Packet>) -> anyhow::Result<Summary> {
     let watch =
         Watch { survey: packet.is_none(), ..supervisor::watch(&surveyor.root, packet, &[std::path::absolute(out)?]) };
@@ -51,13 +37,16 @@ pub fn take(surveyor: &mut Surveyor, out: &Path, packet: Option<&Packet>) -> any
     let workspace = surveyor.root.clone();
     let summary = Summary {
         format: FORMAT.to_owned(),
-        created_at: timestamp(),
+        created_at: format_time(jiff::Timestamp::now()),
         workspace,
         file_count: gaps.files,
         unwatched,
         packet_digest: packet.map(digest),
     };
-    write_output(out, format!("{}\n{}\n", serde_json::to_string(&summary)?, STANDARD.encode(baseline.encode(None))))?;
+    files::replace(
+        out,
+        &format!("{}\n{}\n", serde_json::to_string(&summary)?, STANDARD.encode(baseline.encode(None))),
+    )?;
     Ok(summary)
 }
 

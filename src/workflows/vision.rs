@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 use zcode_bridge_protocol::stream_json::control::McpServerConfig;
 
 use super::files;
-use super::install::{VISION_FILE, VISION_PACKAGE, VISION_SERVER};
+use super::install::{VISION_FILE, VISION_PACKAGE};
 use super::quota::Provider;
 use crate::engine::{self, Access, Attachment, AttachmentKind, McpServer, McpTransport, NamedValue};
+use crate::supervisor::VISION_SERVER;
 
 const KEY_VARIABLE: &str = "Z_AI_API_KEY";
 const MODE_VARIABLE: &str = "Z_AI_MODE";

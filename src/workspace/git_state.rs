@@ -17,6 +17,9 @@ pub struct GitState(BTreeMap<String, BlobId>);
 /// In a linked worktree, the part that any other worktree may change at any time.
 const SHARED: &str = "stashes, branches or remotes (shared with other worktrees)";
 
+/// There, a new stash may be anyone's. One that is gone may be the user's lost work, and is named by its commit.
+const STASH_ENTRY: &str = "dropped stash ";
+
 impl GitState {
     /// Whether a part that [`GitState::changes_since`] names may have been changed from another worktree.
     pub fn is_shared(part: &str) -> bool {
@@ -40,6 +43,7 @@ impl GitState {
     pub fn changes_since(&self, earlier: &Self) -> Vec<String> {
         let mut names: Vec<&String> =
             self.0.keys().chain(earlier.0.keys()).filter(|name| self.0.get(*name) != earlier.0.get(*name)).collect();
+        names.retain(|name| !name.contains(STASH_ENTRY) || earlier.0.contains_key(*name));
         names.sort();
         names.dedup();
         names.into_iter().cloned().collect()
@@ -51,9 +55,14 @@ fn parts(Repo { git_dir, common_dir, .. }: &Repo) -> Vec<(String, Vec<u8>)> {
     let branch = head.as_ref().and_then(|head| str::from_utf8(head).ok()?.trim().strip_prefix("ref: "));
     // Its log is the list of stashes.
     let [mut stash, mut config] = ["logs/refs/stash", "config"].map(|name| read_regular(&common_dir.join(name)));
-    let mut shared = None;
+    let (mut shared, mut entries) = (None, Vec::new());
     if git_dir != common_dir {
         shared = Some([&stash, &config].into_iter().flatten().flatten().copied().collect());
+        let log = String::from_utf8_lossy(stash.as_deref().unwrap_or_default()).into_owned();
+        entries.extend(
+            log.lines()
+                .filter_map(|line| Some((format!("{STASH_ENTRY}{:.12}", line.split(' ').nth(1)?), Some(Vec::new())))),
+        );
         stash = stash.and_then(|log| stashes_on(branch, &log));
         config = config.map(|config| without_branches_and_remotes(&config));
     }
@@ -64,6 +73,7 @@ fn parts(Repo { git_dir, common_dir, .. }: &Repo) -> Vec<(String, Vec<u8>)> {
         (SHARED.to_owned(), shared),
         ("HEAD".to_owned(), head.clone()),
     ];
+    parts.append(&mut entries);
     for (dir, name) in [
         (git_dir, "reftable/tables.list"),
         (git_dir, "config.worktree"),

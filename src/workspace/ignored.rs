@@ -39,8 +39,8 @@ pub(super) fn is_cache_dir(name: &OsStr) -> bool {
     lists(CACHE_DIRS, name)
 }
 
-pub fn is_in_cache(path: &Path) -> bool {
-    path.iter().any(is_cache_dir)
+pub fn is_cache(path: &Path) -> bool {
+    path.iter().any(is_cache_dir) || is_cache_file(path.as_os_str())
 }
 
 pub(super) fn is_output_dir<'a>(name: &OsStr, at_top: bool, mut siblings: impl Iterator<Item = &'a OsStr>) -> bool {

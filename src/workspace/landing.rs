@@ -1,7 +1,8 @@
 //! Copies changes from one tree into another, all or nothing.
 //!
-//! The new files are first written to a staging directory. From there on only names change, which
-//! needs no space and can be reversed. Doing it again after a crash finishes the job.
+//! The new files and a plan are first written to a staging directory. From there on only names
+//! change, which needs no space. While the plan exists, the landing can be taken back from it,
+//! whether a fault or a crash cut it short.
 
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
@@ -12,6 +13,7 @@ use super::restore::{is_at, is_direct};
 use super::{BlobId, Change, Kind, current_version, display};
 
 const STAGING: &str = ".zcode-bridge-landing";
+const PLAN: &str = "plan";
 
 #[derive(Debug)]
 pub enum LandingError {
@@ -23,56 +25,45 @@ pub enum LandingError {
     Stuck(io::Error, PathBuf),
 }
 
-/// What takes one step back.
-enum Reversal {
-    Rename(PathBuf, PathBuf),
-    MakeDir(PathBuf),
-    RemoveDir(PathBuf),
-}
-
-struct Landing<'a> {
-    to: &'a Path,
+/// The tree that changes are landed in. The caller must have it to itself.
+pub struct Landing<'a> {
+    root: &'a Path,
     staging: PathBuf,
-    reversals: Vec<Reversal>,
 }
 
-/// `changes` must be sorted by path, and `from` must be as they leave it.
-pub fn land(from: &Path, to: &Path, changes: &[Change]) -> Result<(), LandingError> {
-    let mut landing = Landing { to, staging: to.join(STAGING), reversals: Vec::new() };
-    let (mut pending, mut conflicts) = (Vec::new(), Vec::new());
-    for change in changes {
-        let now = current_version(to, change.path()).map_err(naming(change)).map_err(LandingError::Failed)?;
-        let was_cut_short = now.is_none() && landing.staged("old", change).symlink_metadata().is_ok();
-        match () {
-            () if is_at(now, change.after) => {}
-            () if is_at(now, change.before) || was_cut_short => pending.push(change),
-            () => conflicts.push(change.path().to_owned()),
+impl<'a> Landing<'a> {
+    /// First takes back any landing that a crash cut short.
+    pub fn at(root: &'a Path) -> Result<Self, LandingError> {
+        let landing = Self { root, staging: root.join(STAGING) };
+        landing.take_back().map(|()| landing)
+    }
+
+    /// `changes` must be sorted by path, and `from` must be as they leave it.
+    pub fn land(&self, from: &Path, changes: &[Change]) -> Result<(), LandingError> {
+        let (mut pending, mut conflicts) = (Vec::new(), Vec::new());
+        for change in changes {
+            match current_version(self.root, change.path()).map_err(naming(change)).map_err(LandingError::Failed)? {
+                now if is_at(now, change.after) => {}
+                now if is_at(now, change.before) => pending.push(change.clone()),
+                _ => conflicts.push(change.path().to_owned()),
+            }
         }
-    }
-    if !conflicts.is_empty() {
-        return Err(LandingError::Conflicts(conflicts));
+        if !conflicts.is_empty() {
+            return Err(LandingError::Conflicts(conflicts));
+        }
+        let landed = self.stage(from, &pending).and_then(|()| self.swap(&pending));
+        let landed = landed.and_then(|()| fs::remove_file(self.staging.join(PLAN)));
+        self.take_back().and(landed.map_err(LandingError::Failed))
     }
 
-    let landed = landing.stage(from, &pending).and_then(|()| landing.swap(&pending));
-    if let Err(cause) = &landed
-        && landing.reversals.iter().rev().try_for_each(Reversal::perform).is_err()
-    {
-        return Err(LandingError::Stuck(io::Error::other(cause.to_string()), landing.staging));
-    }
-    let _ = fs::remove_dir_all(&landing.staging);
-    landed.map_err(LandingError::Failed)
-}
-
-impl Landing<'_> {
     fn staged(&self, side: &str, change: &Change) -> PathBuf {
         self.staging.join(format!("{side}-{}", hex::encode(BlobId::of(change.path().as_os_str().as_bytes()).0)))
     }
 
-    fn stage(&self, from: &Path, changes: &[&Change]) -> io::Result<()> {
-        fs::create_dir_all(&self.staging)?;
+    fn stage(&self, from: &Path, changes: &[Change]) -> io::Result<()> {
+        fs::create_dir(&self.staging)?;
         let copy = |change: &Change| {
             let (source, staged) = (from.join(change.path()), self.staged("new", change));
-            let _ = fs::remove_file(&staged);
             match change.after.map(|after| after.kind) {
                 None | Some(Kind::Directory) => return Ok(()),
                 Some(Kind::Special) => return Err(io::Error::other("it is a FIFO, socket or device")),
@@ -82,62 +73,69 @@ impl Landing<'_> {
             let is_exact = current_version(&self.staging, &staged)? == change.after;
             if is_exact { Ok(()) } else { Err(io::Error::other("it changed while it was copied")) }
         };
-        changes.iter().try_for_each(|change| copy(change).map_err(naming(change)))
+        changes.iter().try_for_each(|change| copy(change).map_err(naming(change)))?;
+        fs::write(self.staging.join(PLAN), postcard::to_stdvec(changes).map_err(io::Error::other)?)
     }
 
     /// Children go before their parents, and come after them.
-    fn swap(&mut self, changes: &[&Change]) -> io::Result<()> {
+    fn swap(&self, changes: &[Change]) -> io::Result<()> {
         for change in changes.iter().rev().filter(|change| change.clears_the_way()) {
-            self.clear(change).map_err(naming(change))?;
+            self.set_aside(change).map_err(naming(change))?;
         }
-        changes.iter().try_for_each(|change| self.put(change).map_err(naming(change)))
+        let put = |change: &Change| {
+            let Some(after) = change.after else { return Ok(()) };
+            let path = self.prepare(change)?;
+            if after.kind == Kind::Directory {
+                return fs::create_dir_all(path);
+            }
+            self.set_aside(change).and_then(|()| fs::rename(self.staged("new", change), path))
+        };
+        changes.iter().try_for_each(|change| put(change).map_err(naming(change)))
     }
 
-    fn clear(&mut self, change: &Change) -> io::Result<()> {
-        let path = self.to.join(change.path());
+    fn set_aside(&self, change: &Change) -> io::Result<()> {
+        let path = self.root.join(change.path());
         match path.symlink_metadata() {
             Err(_) => Ok(()),
-            Ok(found) if !found.is_dir() => self.rename(path, self.staged("old", change)),
-            Ok(_) => match fs::remove_dir(&path) {
-                // What else is in it is the user's.
-                Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty && change.after.is_none() => Ok(()),
-                removed => removed.map(|()| self.reversals.push(Reversal::MakeDir(path))),
-            },
+            Ok(found) if !found.is_dir() => fs::rename(path, self.staged("old", change)),
+            // What else is in it is the user's, and is in the way only of a file.
+            Ok(_) => fs::remove_dir(path).or_else(|error| if change.after.is_none() { Ok(()) } else { Err(error) }),
         }
     }
 
-    fn put(&mut self, change: &Change) -> io::Result<()> {
-        let (Some(after), Some(parent)) = (change.after, change.path().parent()) else { return Ok(()) };
-        if !is_direct(self.to, parent) {
+    /// Makes the directories that lead to a change's path, and returns that.
+    fn prepare(&self, change: &Change) -> io::Result<PathBuf> {
+        let parent = change.path().parent().unwrap_or(change.path());
+        if !is_direct(self.root, parent) {
             return Err(io::Error::other("a link has taken the place of its directory"));
         }
-        let path = self.to.join(change.path());
-        if after.kind == Kind::Directory {
-            return self.make_dirs(&path);
+        fs::create_dir_all(self.root.join(parent)).map(|()| self.root.join(change.path()))
+    }
+
+    /// Reverses whatever was done of the plan, if there is one, and removes the staging directory.
+    fn take_back(&self) -> Result<(), LandingError> {
+        // A plan that cannot be read was still being written, so no name has changed.
+        let plan = fs::read(self.staging.join(PLAN)).unwrap_or_default();
+        let changes: Vec<Change> = postcard::from_bytes(&plan).unwrap_or_default();
+        let exists = |path: &Path| path.symlink_metadata().is_ok();
+        for change in changes.iter().rev().filter(|change| !exists(&self.staged("new", change))) {
+            let (path, now) = (self.root.join(change.path()), current_version(self.root, change.path()).ok().flatten());
+            if now.is_some() && is_at(now, change.after) {
+                let _ = fs::remove_dir(&path).or_else(|_| fs::remove_file(&path));
+            }
         }
-        self.make_dirs(&self.to.join(parent))?;
-        self.clear(change)?;
-        self.rename(self.staged("new", change), path)
-    }
-
-    fn make_dirs(&mut self, dir: &Path) -> io::Result<()> {
-        let missing: Vec<&Path> = dir.ancestors().take_while(|dir| !dir.is_dir()).collect();
-        let make = |dir: &Path| fs::create_dir(dir).map(|()| self.reversals.push(Reversal::RemoveDir(dir.into())));
-        missing.into_iter().rev().try_for_each(make)
-    }
-
-    fn rename(&mut self, from: PathBuf, to: PathBuf) -> io::Result<()> {
-        fs::rename(&from, &to).map(|()| self.reversals.push(Reversal::Rename(to, from)))
-    }
-}
-
-impl Reversal {
-    fn perform(&self) -> io::Result<()> {
-        match self {
-            Self::Rename(from, to) => fs::rename(from, to),
-            Self::MakeDir(dir) => fs::create_dir(dir),
-            Self::RemoveDir(dir) => fs::remove_dir(dir),
-        }
+        let put_back = |change: &Change| match change.before {
+            Some(before) if before.kind == Kind::Directory => fs::create_dir_all(self.prepare(change)?),
+            _ if !exists(&self.staged("old", change)) => Ok(()),
+            _ if exists(&self.root.join(change.path())) => Err(io::Error::other("it was changed since")),
+            _ => fs::rename(self.staged("old", change), self.prepare(change)?),
+        };
+        let outcomes: Vec<_> = changes.iter().map(|change| put_back(change).map_err(naming(change))).collect();
+        let outcome = outcomes.into_iter().collect::<io::Result<()>>();
+        outcome.map_err(|cause| LandingError::Stuck(cause, self.staging.clone()))?;
+        let _ = fs::remove_file(self.staging.join(PLAN));
+        let _ = fs::remove_dir_all(&self.staging);
+        Ok(())
     }
 }
 

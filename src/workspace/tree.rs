@@ -177,6 +177,14 @@ impl Tree {
         dir.is_some_and(|dir| matches!(dir.zone, Zone::Surveyed | Zone::Passage))
     }
 
+    /// Whether `path` is an ignored file, or lies in a directory that was not entered.
+    pub fn passes_over(&self, path: &Path) -> bool {
+        let walked = path
+            .iter()
+            .try_fold(&self.root, |dir, name| dir.get(name).map_or(Err(None), |node| node.dir().ok_or(node.leaf())));
+        matches!(walked, Err(Some(Leaf::Unwatched | Leaf::Ignored { .. })))
+    }
+
     /// Why git could not be asked about a repository. Its ignore rules are then not applied.
     pub fn git_faults(&self) -> impl Iterator<Item = &str> {
         self.repos.values().filter_map(|repo| repo.fault.as_deref())

@@ -37,9 +37,9 @@ pub fn remove(origin: &Path, top: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// The files that git neither tracks nor ignores.
-pub fn untracked(top: &Path) -> io::Result<Vec<PathBuf>> {
-    let listed = output(git(top).args(["ls-files", "-z", "--others", "--exclude-standard"]))?;
+/// The files that git tracks or would offer to, and the nested repositories.
+pub fn visible_files(top: &Path) -> io::Result<Vec<PathBuf>> {
+    let listed = output(git(top).args(["ls-files", "-z", "--cached", "--others", "--exclude-standard"]))?;
     Ok(listed
         .split(|&byte| byte == 0)
         .filter(|path| !path.is_empty())
@@ -94,6 +94,8 @@ fn copy(from: &Path, to: &Path, places: &Places<'_>) -> io::Result<()> {
             clone.env("GIT_ALLOW_PROTOCOL", "file").args(["clone", "-q", "--shared", "--no-checkout", "."]).arg(to),
         )?;
         fill(from, to, places)
+    } else if found.is_dir() {
+        fs::create_dir_all(to)
     } else {
         Ok(())
     }

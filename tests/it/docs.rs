@@ -1,6 +1,6 @@
 //! The files that are made from the code, or must keep up with it. `UPDATE=1 cargo test docs::` rewrites the former.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -33,7 +33,7 @@ fn the_reference_lists_every_command_and_flag() {
     let (command, mut text) = (zcode_bridge::cli::command(), String::new());
     let shown =
         |command: &clap::Command| command.get_arguments().filter(|arg| !arg.is_hide_set()).cloned().collect::<Vec<_>>();
-    let mut listed = BTreeSet::new();
+    let mut listed = BTreeMap::<String, Vec<clap::Arg>>::new();
     for command in [&command].into_iter().chain(command.get_subcommands()) {
         let (args, is_top) = (shown(command), command.has_subcommands());
         let mut headings: Vec<Option<&str>> = args.iter().map(|arg| arg.get_help_heading()).collect();
@@ -44,12 +44,20 @@ fn the_reference_lists_every_command_and_flag() {
         }
         let mut shared = Vec::new();
         for heading in headings {
-            if let Some(heading) = heading.filter(|heading| !listed.insert(heading.to_string())) {
-                shared.push(format!("[{heading}](#{})", heading.to_lowercase().replace(' ', "-")));
+            if let Some(heading) = heading.filter(|heading| listed.contains_key(*heading)) {
+                let lacks = |arg: &&clap::Arg| args.iter().all(|own| own.get_id() != arg.get_id());
+                let lacked: Vec<String> = listed[heading]
+                    .iter()
+                    .filter(lacks)
+                    .map(|arg| format!("`--{}`", arg.get_long().unwrap()))
+                    .collect();
+                let but = if lacked.is_empty() { String::new() } else { format!(" (but not {})", lacked.join(", ")) };
+                shared.push(format!("[{heading}](#{}){but}", heading.to_lowercase().replace(' ', "-")));
                 continue;
             }
             text += &heading.map(|heading| format!("\n### {heading}\n")).unwrap_or_default();
             let group = args.iter().filter(|arg| arg.get_help_heading() == heading);
+            listed.extend(heading.map(|heading| (heading.to_owned(), group.clone().cloned().collect())));
             let rows: String = group.filter(|arg| is_top || arg.get_long() != Some("state-dir")).map(row).collect();
             if !rows.is_empty() {
                 text += &format!("\n| Flag | Meaning |\n|---|---|\n{rows}");

@@ -199,7 +199,7 @@ fn the_adapters_flags_and_variables_work() {
     assert_eq!(stage.run(&["-V"]).stdout, concat!(env!("CARGO_PKG_VERSION"), "\n"));
 
     stage.unset("MY_KEY");
-    fails(&stage, &[], 4, &["MY_KEY is empty"]);
+    fails(&stage, &[], 4, &["key in MY_KEY"]);
 }
 
 #[test]
@@ -235,7 +235,7 @@ fn a_desktop_key_goes_only_to_the_host_that_it_was_stored_for() {
     write(&stage.home.join(".zcode/v2/config.json"), &format!("{{\"provider\":{{{entries}}}}}"));
     has(&stage.ask("hi", &[]), json!({"is_error": false}));
     has(&provider_rule(&stage), json!({"templateId": "zai-api", "config": {"access": {"apiKey": "first-good-key"}}}));
-    fails(&stage, &["--base-url", "http://127.0.0.1:1"], 4, &["no API key"]);
+    fails(&stage, &["--base-url", "http://127.0.0.1:1"], 4, &["no key for http://127.0.0.1:1"]);
 }
 
 #[test]
@@ -289,4 +289,57 @@ fn the_fake_engine_runs_only_when_named_and_needs_no_key() {
     has(&stage.ask("hi", &["--fake-engine"]), json!({"result": "You said: hi"}));
     stage.write("bad.json", r#"{"turnz": []}"#);
     fails(&stage, &["--fake-engine", "--fake-scenario", "bad.json"], 2, &["turnz"]);
+}
+
+#[test]
+fn a_zai_key_goes_to_another_host_only_if_it_is_named_for_it() {
+    let (mut stage, host) =
+        (provider_file_reader(), ["--base-url", "http://127.0.0.1:1/other", "--provider-id", "own"]);
+    has(&stage.ask("go", &host), json!({"is_error": true, "result": "~Put that host's key in ZCODE_APPSERVER_KEY"}));
+    assert!(stage.engine_pids().is_empty());
+    stage.set("ZCODE_APPSERVER_KEY", "the-other-hosts-key");
+    let stage = stage.switch("api_key", json!("the-other-hosts-key"));
+    has(&stage.ask("go", &host), json!({"is_error": false}));
+    has(
+        &stage.sent("session/setModel")[0],
+        json!({"model": {"providerId": "own"}, "persistAsWorkspaceLastUsed": false}),
+    );
+}
+
+#[test]
+fn a_slip_in_a_variable_is_the_answer_to_each_of_claws_prompts() {
+    let mut stage = echo();
+    stage.set("ZCODE_BRIDGE_MAX_REPAIRS", "two");
+    has(&stage.claw(&["--mode", "edit"]).turn("go"), json!({"is_error": true, "result": "~--max-repairs"}));
+    assert_eq!(stage.run(&["-p", "go"]).code, 2);
+}
+
+#[test]
+fn no_prompt_is_sent_to_an_engine_that_refused_its_mode_or_its_provider() {
+    let engine = format!("'{BRIDGE}' __fake-engine \"$@\"");
+    let no_mode = r#"while read -r line; do printf '%s\n' "$line" | sed s,session/setMode\\\",none\\\",; done |"#;
+    let no_provider = "echo {} > $ZCODE_PERSONAL_PROVIDER_CONFIG_FILE;";
+    for (before, cause) in [(no_mode, "~refused session/setMode"), (no_provider, "~did not accept the provider")] {
+        let stage = echo();
+        stage.script("zcode", &format!("{before} {engine}"));
+        has(&stage.ask("go", &["--read-only"]), json!({"is_error": true, "result": cause}));
+        assert!(stage.sent("session/send").is_empty());
+    }
+}
+
+#[test]
+fn the_desktops_variables_tools_and_requests_do_not_get_in_the_way() {
+    let ask =
+        |method: &str| json!([{"request": {"method": format!("interaction/{method}")}}, {"say": "{last_tool_result}"}]);
+    for (method, reply) in [
+        ("requestOfficialMcpAuthHeaders", "~official_auth_unavailable"),
+        ("requestProviderRuntimeHeaders", "~\"headersApplied\":false"),
+        ("requestUserInput", "~decline"),
+    ] {
+        let mut stage = Stage::steps(ask(method));
+        stage.set("ZCODE_BASE_URL", "http://127.0.0.1:1/stale");
+        has(&stage.ask("go", &[]), json!({"is_error": false, "result": reply}));
+        has(&stage.wire("start")[0], json!({"env": {"ZCODE_BASE_URL": null}}));
+        assert!(stage.sent("session/create")[0]["toolDenylist"].to_string().contains("CronCreate"));
+    }
 }

@@ -110,8 +110,8 @@ fn a_workspaces_own_program_runs_only_if_the_user_vouches_for_it() {
 #[test]
 fn another_providers_key_does_not_go_to_the_server() {
     let mut stage = installed();
-    let ran =
-        check(&stage, &["--base-url", "http://127.0.0.1:1"], 1, "vision_service_credentials_unavailable", json!({}));
+    let elsewhere = ["--base-url", "http://127.0.0.1:1", "--api-key-env", "ZAI_API_KEY"];
+    let ran = check(&stage, &elsewhere, 1, "vision_service_credentials_unavailable", json!({}));
     has(&ran, json!({"error": "~login"}));
     stage.unset("ZAI_API_KEY");
     check(&stage, &[], 1, "vision_service_credentials_unavailable", json!({}));

@@ -169,7 +169,7 @@ fn the_users_own_stash_and_branches_are_not_blamed_on_a_worktree() {
     );
     let result = work(&stage, "w", &user, &["--allowed", "."]);
     has(&result, json!({"is_error": false, "supervisor": {"warnings": [{"type": "git_state_changed"}]}}));
-    for script in ["echo wip > src/a; git stash -q", "git config core.fsmonitor evil"] {
+    for script in ["git stash drop -q", "echo wip > src/a; git stash -q", "git config core.fsmonitor evil"] {
         let result = go_on(&stage, "w", script, &["--allowed", "."]);
         has(&result["supervisor"]["violations"], json!([{"type": "git_state_changed"}]));
     }
@@ -206,6 +206,12 @@ fn rejected_work_does_not_come_back_through_undo_or_redo() {
     stage.run(&["undo", "skipped", "--turn", "1"]);
     stage.run(&["undo", "skipped"]);
     refused(&stage, &["skipped"], "Turn 1 failed");
+
+    work(&stage, "in-part", "echo bad > src/a", &check);
+    go_on(&stage, "in-part", "echo good | tee src/a > src/b", &check);
+    write(&worktree_of(&stage, "in-part").join("src/b"), "by hand");
+    stage.run(&["undo", "in-part"]);
+    refused(&stage, &["in-part"], "Turn 1 failed");
 }
 
 #[test]
@@ -214,12 +220,14 @@ fn a_worktree_tracks_what_the_users_checkout_tracks() {
     stage
         .sh("mkdir -p build lib/dist; echo 1 | tee build/ci.sh > lib/dist/i.js; git add build; ln -s $PWD/src current");
     stage.sh("cd lib; echo dist > .gitignore; git init -q .; git add -f .; git commit -qm lib");
-    work(&stage, "w", "echo 2 | tee build/ci.sh lib/dist/i.js > current/a; mkdir target; touch target/x", &[]);
+    let script = "echo 2 | tee build/ci.sh lib/dist/i.js > current/a; mkdir target; touch target/x target/y; \
+                  git add target/y; git init -q new; touch new/file";
+    work(&stage, "w", script, &[]);
     assert_eq!(stage.read("src/a").unwrap(), "a\n");
     let modified = ["build/ci.sh", "lib/dist/i.js", "src/a"];
     has(
         &stage.run(&["accept", "w", "--json"]).json(),
-        json!({"changed_files": {"modified": modified}, "left_behind": ["target/x"]}),
+        json!({"changed_files": {"modified": modified}, "left_behind": ["new", "target/x", "target/y"]}),
     );
 }
 
@@ -231,7 +239,7 @@ fn a_by_product_stays_behind_until_someone_works_on_it() {
     let accept = || stage.run(&["accept", "w", "--json"]).json()["changed_files"].clone();
     has(&accept(), json!({"added": [], "modified": [".gitignore"]}));
     write(&worktree_of(&stage, "w").join("src/b"), "by hand");
-    go_on(&stage, "w", "echo agent >> src/c", &[]);
+    go_on(&stage, "w", "echo agent >> src/c", &["--validation", "touch src/b"]);
     has(&accept(), json!({"added": [], "modified": ["src/b", "src/c"]}));
     stage.run(&["undo", "w", "--turn", "1"]);
     has(&accept(), json!({"modified": [".gitignore"]}));
@@ -266,4 +274,28 @@ fn a_rule_that_names_the_users_own_path_holds_in_the_worktree() {
     stage.play(json!({"turns": [{"steps": [{"write": {"path": "src/a", "content": ""}}]}]}));
     let rule = format!("Edit({}/src/a)", stage.workspace.display());
     has(&work(&stage, "w", "", &["--disallowedTools", &rule]), json!({"supervisor": {"changed_count": 0}}));
+}
+
+#[test]
+fn an_accept_that_is_killed_half_way_is_taken_back_and_can_be_run_again() {
+    let stage = repository();
+    stage.sh("mkdir many; for i in $(seq 1000 1400); do echo mine > many/$i; done");
+    let before = stage.sh(STATE) + &stage.sh("cat many/*");
+    let script = "rm -r src; echo file > src; for f in many/*; do echo theirs > $f; done; mkdir n; touch n/n";
+    for (name, then) in [("dropped", "--discard"), ("landed", "--json")] {
+        work(&stage, name, script, &[]);
+        let mut accept = stage.command(&["accept", name]).spawn().unwrap();
+        while stage.read("src/a").is_some() && accept.try_wait().unwrap().is_none() {}
+        accept.kill().and(accept.wait()).unwrap();
+        // On a busy machine it may have finished first, and then only its outcome can be checked.
+        if !stage.workspace.join(".zcode-bridge-landing/plan").exists() {
+            assert_eq!(stage.run(&["accept", name]).code, 0);
+            break;
+        }
+        assert_eq!(stage.run(&["accept", name, then]).code, 0);
+        if then == "--discard" {
+            assert_eq!(stage.sh(STATE) + &stage.sh("cat many/*"), before);
+        }
+    }
+    assert_eq!(stage.sh("ls -A; cat src; sort -u many/*"), ".git\n.gitignore\nmany\nn\nsrc\nfile\ntheirs\n");
 }

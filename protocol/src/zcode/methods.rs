@@ -185,8 +185,6 @@ methods! {
 lenient! {
     pub struct Status {
         pub status: String,
-        pub reason_code: String,
-        pub message: String,
     }
 
     pub struct Acceptance {

@@ -136,7 +136,7 @@ impl Hub {
             !names_paths || self.options.roots.contains(&settings.workspace),
             "This server's limits name paths from its own directory, so a session must work there. Leave out `workspace`."
         );
-        let highest = if settings.permissions.read_only { Mode::Plan } else { settings.permissions.mode };
+        let highest = settings.permissions.effective_mode();
         if let Some(mode) = call.mode.filter(|&mode| mode > highest) {
             bail!(
                 "This server allows at most mode {}. Only the user can start it with --mode {}.",

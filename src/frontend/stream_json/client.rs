@@ -62,14 +62,13 @@ pub struct Client {
 
 impl Client {
     pub fn new(session: Session, settings: &Settings, store: Store, options: &Options) -> Self {
-        let read_only = settings.permissions.read_only;
         Self {
             session,
             store,
             style: options.style,
             packet_root: settings.packet_root().to_owned(),
-            mode: if read_only { Mode::Plan } else { settings.permissions.mode },
-            read_only,
+            mode: settings.permissions.effective_mode(),
+            read_only: settings.permissions.read_only,
             surface: settings.engine.surface,
             max_tool_concurrency: settings.engine.max_tool_concurrency,
             attachments: options.attachments.clone(),

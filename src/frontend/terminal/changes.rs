@@ -32,7 +32,10 @@ pub fn accepted(accepted: &Accepted) -> String {
     let left = (!accepted.left_behind.is_empty()).then(|| {
         paint(
             YELLOW,
-            format!("Left in the worktree, since no audit enters a build folder: {}", name_some(&accepted.left_behind)),
+            format!(
+                "Left in the worktree, as build output or a repository of its own: {}",
+                name_some(&accepted.left_behind)
+            ),
         )
     });
     [title].into_iter().chain(files).chain(left).collect::<Vec<_>>().join("\n")

@@ -55,7 +55,7 @@ type Reply = Result<(String, Option<Mode>), String>;
 
 pub async fn chat(settings: Settings, store: Store, attachments: Vec<Attachment>) -> io::Result<Exit> {
     let mut endings = Endings::listen()?;
-    let mode = if settings.permissions.read_only { Mode::Plan } else { settings.permissions.mode };
+    let mode = settings.permissions.effective_mode();
     let (session, mut events) = Session::open(settings, store.clone());
     session.start();
     // Start-up's errors are shown before there is a prompt to type at.

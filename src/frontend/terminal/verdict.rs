@@ -20,7 +20,8 @@ pub fn state_style(state: State) -> Style {
 pub fn lines(report: &TurnReport, session: Option<&SessionInfo>) -> Vec<String> {
     let state = report.state();
     let mark = if report.is_error() { "✗" } else { "✓" };
-    let reasons = report.reasons().into_iter().map(|reason| paint(state_style(state), reason));
+    let (reasons, indent) = (report.reasons().join("\n"), if report.turn.is_some() { "  " } else { "" });
+    let reasons = reasons.lines().map(|line| paint(state_style(state), format!("{indent}{line}")));
     let identity = session.map(|session| paint(DIM, format!("  session  {}", session.id)));
     let Some(turn) = report.turn else { return reasons.chain(identity).collect() };
 

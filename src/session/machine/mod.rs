@@ -29,7 +29,7 @@ use crate::mask::Mask;
 use crate::supervisor::{Audit, Facts, Packet};
 
 pub const MAX_QUEUED_PROMPTS: usize = 1000;
-pub const MAX_QUEUED_BYTES: usize = 256 * 1024 * 1024;
+const MAX_QUEUED_BYTES: usize = 256 * 1024 * 1024;
 /// After this many failed starts in a row, prompts fail at once until [`START_PAUSE`] has passed.
 const MAX_FAILED_STARTS: u32 = 5;
 const START_PAUSE: Duration = Duration::from_secs(30);

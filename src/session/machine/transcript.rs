@@ -133,6 +133,8 @@ impl Transcript {
 
     /// Notes our answer to a request for permission. A denied call must not start.
     pub fn note_permission(&mut self, id: &ToolCallId, granted: bool) {
+        // It may run before we hear that it has started.
+        self.ran_tool |= granted;
         if let Some(open) = self.open_calls.iter_mut().find(|open| open.call.id == *id) {
             open.forbidden = !granted;
         }

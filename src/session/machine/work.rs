@@ -11,7 +11,7 @@ use crate::engine::{EngineEvent, EventKind, InputId, Revision, Subagent, TurnId}
 use crate::session::Prompt;
 
 /// How long after a background subagent's end the engine may take to start the turn that reads its answer.
-pub const WAKE_GRACE: Duration = Duration::from_secs(2);
+const WAKE_GRACE: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Default)]
 pub struct Work {

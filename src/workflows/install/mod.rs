@@ -10,11 +10,11 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::files::{self, BYTE_ORDER_MARK, FileError};
+use crate::supervisor::VISION_SERVER;
 use merge::Merged;
 
 pub const ROUTING_FILE: &str = ".codex/zcode-routing.json";
 pub const VISION_FILE: &str = ".agents/mcp.json";
-pub const VISION_SERVER: &str = "zai-mcp-server";
 pub const VISION_PACKAGE: &str = "@z_ai/mcp-server";
 const DELEGATION_FILE: &str = ".codex/ZCODE_DELEGATION.md";
 const CODEX_CONFIG_FILE: &str = ".codex/config.toml";

@@ -31,8 +31,8 @@ use super::git::{Repo, read_regular};
 use super::ignored::RuleFile;
 use super::tree::{Dir, Entry, Fingerprint, Leaf, Node, Tree};
 
-pub const MAX_FILES: u64 = 2_000_000;
-pub const MAX_BYTES_READ: u64 = 64 << 30;
+const MAX_FILES: u64 = 2_000_000;
+const MAX_BYTES_READ: u64 = 64 << 30;
 const MAX_DEPTH: usize = 100;
 /// Timestamps come from a clock that ticks every few milliseconds, or on some file systems every second or two.
 const FINE_TICK: Duration = Duration::from_millis(20);

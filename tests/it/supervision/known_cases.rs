@@ -261,3 +261,20 @@ fn the_report_grades_the_work_as_zcode_supervisor_does() {
         assert_eq!(report["artifact_review_checklist"].as_array().unwrap().len(), 9);
     }
 }
+
+#[test]
+fn a_commit_hides_no_edit_and_a_silent_hang_is_reported() {
+    check("", "echo two > src/b.js; git commit -qam two", "outside_allowed_files: src/b.js; git_state_changed");
+    let stage = crate::support::Stage::obedient();
+    let result = stage.ask("RUN true", &["--validation", "sleep 600", "--validation-timeout", "1"]);
+    assert_eq!(result["supervisor"]["validation"]["returncode"], 124);
+}
+
+#[test]
+fn a_packet_or_snapshot_of_another_workspace_never_passes() {
+    let site = super::Site::new("mkdir one two; $Z snapshot --workspace one --out before");
+    site.sh(r#"echo '{"workspace": "../one", "validation": "true"}' > packet"#);
+    let report = site.try_sh("$Z audit --workspace two --snapshot before --packet packet").stdout;
+    let violations = &serde_json::from_slice::<serde_json::Value>(&report).unwrap()["violations"];
+    assert_eq!(summary(violations), "packet_workspace_mismatch; missing_allowed_files; snapshot_workspace_mismatch");
+}

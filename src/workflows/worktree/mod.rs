@@ -1,21 +1,23 @@
-//! Gives a session a private copy of the user's files, and says what in it has not been settled.
+//! Gives a session a private copy of the user's files, and removes it once it is of no more use.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+mod work;
+
+use std::collections::BTreeMap;
 use std::io;
-use std::ops::RangeInclusive;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use tokio_util::sync::CancellationToken;
 
+pub(super) use work::Work;
+
 use crate::engine::{Access, EngineError, Installation};
 use crate::mask::Mask;
-use crate::session::{Origin, Settings, TurnReport};
+use crate::session::{Origin, Settings};
 use crate::store::{FileLock, Store, StoreError, WorktreeRecord};
-use crate::supervisor::{self, Baseline, BeginError, DEFAULT_MARKER, ENGINE_PLANS, Finding, Surveyor, changes_of};
-use crate::workspace::{Change, Look, Saver, current_version, display, is_in_cache, worktree};
+use crate::supervisor::{self, Baseline, BeginError, DEFAULT_MARKER, ENGINE_PLANS, Surveyor};
+use crate::workspace::{Change, worktree};
 
 const DIRECTORY: &str = "worktrees";
 /// A worktree with nothing to accept is removed after this long without use.
@@ -57,15 +59,6 @@ pub(super) struct Worktree {
     pub record: WorktreeRecord,
     surveyor: Surveyor,
     _alone: FileLock,
-}
-
-/// What has not been accepted. Paths are relative to the top of the worktree.
-#[derive(Default)]
-pub(super) struct Work {
-    /// Sorted by path.
-    pub changes: Vec<Change>,
-    /// Files in build folders that git does not ignore. No audit has seen them, so they are never landed.
-    pub unwatched: Vec<PathBuf>,
 }
 
 /// Moves a new session into a worktree if `wanted`, and a resumed one into the worktree that it has.
@@ -115,7 +108,7 @@ fn prune(store: &Store, mask: &Mask) -> Result<(), StoreError> {
         let owned: Option<Vec<FileLock>> =
             sessions.iter().map(|session| store.own_session(session.key, Duration::ZERO).ok()?).collect();
         if let (Some(_owned), Ok(mut worktree)) = (owned, Worktree::open(record, store, mask, Duration::ZERO))
-            && worktree.work().is_ok_and(|work| work.changes.is_empty() && work.unwatched.is_empty())
+            && worktree.work().is_ok_and(|work| work.changes.is_empty() && work.left_behind.is_empty())
         {
             let _ = worktree.remove();
         }
@@ -184,95 +177,10 @@ impl Worktree {
         Ok(landed.into_iter().map(|change| (change.path().into(), change)).collect())
     }
 
-    /// Counts edits made by hand too, but no by-product of a turn.
     pub fn work(&self) -> Result<Work, WorktreeError> {
-        let (Surveyor { store, mask, .. }, top) = (&self.surveyor, &self.record.top);
-        let base = Baseline::decode(&self.base()?.ok_or(WorktreeError::Removed)?, None);
-        let (mut base, authors) = (base.ok_or_else(|| store.damaged())?, Authors::of(self)?);
-
-        // A packet may have had an ignored file changed.
-        base.watch.named.clone_from(&authors.by_turns);
-        let (saver, cancel) = (Saver::new(store.clone(), mask.clone()).saving_nothing(), CancellationToken::new());
-        let look = Look { root: top, watch: &base.watch, saver: &saver, cancel: &cancel };
-        let now = look.within_turn(&base.tree, &base.tree).map_err(io::Error::other)?;
-        let gaps = now.gaps(&base.tree);
-        if let Some((path, cause, _)) = gaps.unreadable.first() {
-            return Err(io::Error::other(format!("cannot read {}: {cause}", display(path))).into());
-        }
-
-        // From what was last landed, back to the start, and on to the present.
-        let mut changes: BTreeMap<PathBuf, Change> =
-            self.landed()?.into_iter().map(|(path, landed)| (path, landed.reversed())).collect();
-        for change in now.since(&base.tree).changes {
-            changes.entry(change.path().into()).and_modify(|back| back.after = change.after).or_insert(change);
-        }
-        let is_work = |change: &Change| change.of_files().is_some() && !authors.is_by_product(top, change.path());
-        let files: Vec<PathBuf> =
-            changes.values().filter(|change| is_work(change)).map(|file| file.path().into()).collect();
-        // A directory comes along only with a file in it.
-        let ways: HashSet<&Path> = files.iter().flat_map(|file| file.ancestors()).collect();
-        changes.retain(|path, change| ways.contains(&**path) && change.before != change.after);
-
-        let dirs: Vec<&PathBuf> = gaps.unwatched.iter().filter(|dir| !is_in_cache(dir)).collect();
-        let mut unwatched = if dirs.is_empty() { Vec::new() } else { worktree::untracked(top)? };
-        let differs = |path: &Path| current_version(top, path).ok() != current_version(self.repository(), path).ok();
-        unwatched.retain(|path| dirs.iter().any(|dir| path.starts_with(dir)) && differs(path));
-        Ok(Work { changes: changes.into_values().collect(), unwatched })
-    }
-}
-
-/// What the turns in a worktree tell of who wrote which file.
-#[derive(Default)]
-struct Authors {
-    /// No audit sees anything outside this.
-    prefix: PathBuf,
-    by_turns: BTreeSet<PathBuf>,
-    by_validation: HashSet<PathBuf>,
-    /// When a turn was running.
-    spans: Vec<RangeInclusive<Timestamp>>,
-}
-
-impl Authors {
-    fn of(worktree: &Worktree) -> Result<Self, StoreError> {
-        let (store, prefix, mut authors) = (&worktree.surveyor.store, worktree.prefix(), Self::default());
-        for session in store.sessions_in(&worktree.record.workspace)? {
-            for set in store.change_sets(session.key)? {
-                let changes = changes_of(store, &set)?;
-                authors
-                    .by_turns
-                    .extend(changes.iter().filter_map(Change::of_files).map(|file| prefix.join(file.path())));
-            }
-            for turn in store.turns(session.key)? {
-                let Some(audit) =
-                    TurnReport::of(&turn).filter(|report| report.steps > 0).and_then(|report| report.audit)
-                else {
-                    continue;
-                };
-                if !audit.is_incomplete() {
-                    authors.spans.extend(turn.closed.map(|(ended_at, _)| turn.started_at..=ended_at));
-                }
-                for warning in audit.warnings {
-                    if let Finding::ValidationWroteFiles { files } = warning {
-                        authors.by_validation.extend(files.iter().map(|file| prefix.join(file)));
-                    }
-                }
-            }
-        }
-        authors.prefix = prefix.to_owned();
-        Ok(authors)
-    }
-
-    /// A file that was last written during a turn, and that its audit did not charge it with, is validation's or ignored.
-    fn is_by_product(&self, top: &Path, path: &Path) -> bool {
-        let written_at = top
-            .join(path)
-            .symlink_metadata()
-            .ok()
-            .and_then(|file| Timestamp::new(file.ctime(), file.ctime_nsec() as i32).ok());
-        let is_uncharged = match written_at {
-            Some(time) => self.spans.iter().any(|span| span.contains(&time)),
-            None => self.by_validation.contains(path),
-        };
-        is_uncharged && path.starts_with(&self.prefix) && !self.by_turns.contains(path)
+        let store = &self.surveyor.store;
+        let base =
+            Baseline::decode(&self.base()?.ok_or(WorktreeError::Removed)?, None).ok_or_else(|| store.damaged())?;
+        work::find(self, base, self.landed()?)
     }
 }
