@@ -299,3 +299,12 @@ fn an_accept_that_is_killed_half_way_is_taken_back_and_can_be_run_again() {
     }
     assert_eq!(stage.sh("ls -A; cat src; sort -u many/*"), ".git\n.gitignore\nmany\nn\nsrc\nfile\ntheirs\n");
 }
+
+#[test]
+fn a_removed_directory_keeps_what_else_the_user_has_in_it() {
+    let stage = repository();
+    work(&stage, "w", "rm -r src", &[]);
+    stage.write("src/mine", "");
+    assert_eq!(stage.run(&["accept", "w"]).code, 0);
+    assert_eq!(stage.sh("ls src"), "mine\n");
+}

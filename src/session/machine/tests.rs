@@ -4,9 +4,10 @@ use std::time::{Duration, Instant};
 
 use super::{Begun, Effect, Input, MAX_QUEUED_PROMPTS, Machine};
 use crate::engine::*;
+use crate::session::outbox::MAX_UNSENT_BYTES;
 use crate::session::policy::{Refusal, Ruling};
-use crate::session::{Activity, Block, Limits, Prompt, SessionEvent};
-use crate::supervisor::Audit;
+use crate::session::{Activity, Block, Failure, FailureKind, Limits, Prompt, SessionEvent};
+use crate::supervisor::{Audit, Packet};
 
 pub fn event(turn: &str, kind: EventKind) -> Input {
     Input::Engine(EngineEvent { turn: Some(TurnId(turn.into())), kind }, Ruling::Allow)
@@ -306,4 +307,120 @@ fn a_signal_answers_every_prompt_without_an_audit() {
 #[test]
 fn a_prompt_past_the_queues_limit_is_refused_at_once() {
     check((0..=MAX_QUEUED_PROMPTS).map(|_| (0, prompt(false))), "Result:Overflow");
+}
+
+fn subagent(status: &str) -> Input {
+    let (agent_id, tool_use_id) = ("agent".into(), Some(call("").id));
+    event(
+        "t",
+        EventKind::Subagent(Subagent { agent_id, agent_type: String::new(), tool_use_id, status: status.into() }),
+    )
+}
+
+#[test]
+fn either_word_of_a_background_subagents_end_is_enough() {
+    let its_task = |running| {
+        event(
+            "t",
+            EventKind::Task(Task { id: TaskId("task".into()), call: Some(call("").id), is_subagent: true, running }),
+        )
+    };
+    let launched = [
+        (0, subagent("running")),
+        (0, its_task(true)),
+        (0, subagent("running")),
+        (0, completed("t")),
+        (9, Input::Tick),
+    ];
+    check(launched.clone(), "");
+    for end in [subagent("completed"), its_task(false)] {
+        let ended = launched.clone().into_iter().chain([(9, end), (10, Input::Tick)]);
+        check(ended.clone(), "");
+        check(ended.chain([(11, Input::Tick)]), "Validate");
+    }
+    check([(0, subagent("running")), (0, its_task(true)), (0, subagent("running")), (0, CANCEL)], "Stop CancelTask");
+}
+
+#[test]
+fn a_foreground_subagent_is_not_waited_for_after_its_end() {
+    check([(0, subagent("running")), (0, subagent("completed")), (0, completed("t"))], "Validate");
+}
+
+#[test]
+fn a_turn_that_falls_idle_passes_only_after_a_whole_answer() {
+    let step = |stop| progress(Progress::StepEnded { text: Some("said".into()), tokens: Default::default(), stop });
+    let idle = |stop| [(0, step(stop)), (30, Input::Tick), (30, probed(2, false, 1, None)), (30, gone())];
+    check(idle(StepStop::Answered), "say:said Probe EndEngine Validate");
+    check(idle(StepStop::CallsTools), "say:said Probe EndEngine Audit");
+}
+
+#[test]
+fn after_a_failure_only_a_passing_fault_of_the_provider_is_repaired() {
+    let wrote = [(0, progress(Progress::ToolStarted(call("").id)))];
+    let spent = ProviderError { retryable: false, ..overloaded() };
+    for (end, expected) in [
+        (TurnEnd::ProviderFailed(overloaded()), "Validate Repair Submit"),
+        (TurnEnd::ProviderFailed(spent), "Validate Record:Provider"),
+        (TurnEnd::Failed { message: String::new(), transient: true }, "Audit Record:Engine"),
+    ] {
+        check(
+            wrote.clone().into_iter().chain([(0, ended("t", end)), (0, Input::Audited(Box::new(failing_audit())))]),
+            expected,
+        );
+    }
+}
+
+#[test]
+fn a_goal_never_steers_and_only_steering_inherits_a_packet() {
+    check([(0, Input::Prompt(Box::new(Prompt { steer: true, goal: true, ..Prompt::new("text") })))], "");
+
+    let packet = Packet::parse(r#"{"allowed_files": ["a"], "validation": "true"}"#, "/no/such/dir".as_ref()).unwrap();
+    let now = Instant::now();
+    let mut machine = Machine::new(Limits::default(), true, 0, now);
+    for input in
+        [Input::Prompt(Box::new(Prompt { packet: Some(packet), ..Prompt::new("") })), prompt(false), prompt(true)]
+    {
+        machine.handle(input, now);
+    }
+    assert_eq!(machine.queued().map(|prompt| prompt.packet.is_some()).collect::<Vec<_>>(), [true, false, true]);
+}
+
+#[test]
+fn failed_starts_pause_after_five_and_only_for_a_while() {
+    let start = Instant::now();
+    let mut machine = Machine::new(Limits::default(), true, 0, start);
+    let starts = [0, 0, 0, 0, 0, 29, 30, 31].map(|seconds| {
+        let now = start + Duration::from_secs(seconds);
+        let starts = machine.handle(Input::Start, now).contains(&Effect::StartEngine);
+        starts.then(|| machine.handle(Input::Started(Err(Failure::new(FailureKind::NoEngine, ""))), now)).is_some()
+    });
+    assert_eq!(starts, [true, true, true, true, true, false, true, false]);
+}
+
+#[test]
+fn an_engine_that_comes_up_after_it_was_told_to_end_gets_no_prompt() {
+    let now = Instant::now();
+    let mut machine = Machine::new(Limits::default(), true, 0, now);
+    let inputs = [prompt(false), Input::Reload, Input::Started(Ok(())), gone()];
+    let effects: Vec<String> =
+        inputs.into_iter().flat_map(|input| machine.handle(input, now)).filter_map(|effect| name(&effect)).collect();
+    assert_eq!(effects, ["StartEngine", "EndEngine", "StartEngine"]);
+}
+
+#[test]
+fn one_endless_reply_is_stopped() {
+    check([(0, text("t", &"x".repeat(MAX_UNSENT_BYTES + 1)))], "Stop");
+}
+
+#[test]
+fn a_prompt_that_is_queued_behind_the_engines_own_turn_is_not_stranded() {
+    let script = [
+        (0, accepted()),
+        (0, woken("w")),
+        (0, text("w", "other")),
+        (0, completed("w")),
+        (0, started()),
+        (0, completed("t")),
+    ];
+    check_submitted(script, "UnownedTurn Validate");
 }

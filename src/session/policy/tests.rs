@@ -163,6 +163,8 @@ fn tools_that_must_not_run_are_withheld_from_the_engine() {
         policy(Mode::Plan, "", "").withheld_tools(),
         ["Agent", "AskUserQuestion", "EnterPlanMode", "Task", "js", "mcp__node_repl__js"]
     );
+    assert!(policy(Mode::Yolo, "", "js").withheld_tools().contains(&"mcp__node_repl__js".to_owned()));
+    check(&policy(Mode::Yolo, "", "Bash(*.lock)"), &["Allow Write a.lock"]);
     let mut strict = policy(Mode::Yolo, "", "");
     strict.permissions = Permissions { can_ask: true, only_given_mcp_servers: true, ..strict.permissions };
     strict.mcp_servers = vec!["s".into()];

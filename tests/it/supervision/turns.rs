@@ -178,3 +178,13 @@ fn a_huge_report_is_abridged() {
     assert_eq!(audit.changed_count, 2000);
     assert!(serde_json::to_string(&audit.abridged()).unwrap().len() < 400_000);
 }
+
+#[test]
+fn a_rejected_secret_still_fails_a_turn_that_leaves_its_file_alone() {
+    let (site, mut session, rules) = start(Options::default());
+    let first =
+        session.turn(&site, &rules, &format!("echo {} > src/a; printf '\\0\\n' > src/binary", crate::support::KEY));
+    assert_eq!((summary(&first.violations).as_str(), first.line_counts.get("src/binary")), ("secret_pattern", None));
+    let second = session.turn(&site, &rules, "touch src/b");
+    assert_eq!(summary(&second.violations), "secret_pattern; rejected_changes_remain: src/a");
+}
