@@ -53,7 +53,7 @@ def supervision(rig: Rig) -> None:
         rig.forget()
         return snapshot_and_audit(rig, BRIDGE)
 
-    cold, theirs = medians(3, ours, partial(snapshot_and_audit, rig, SUPERVISOR))
+    cold, theirs = medians(5, ours, partial(snapshot_and_audit, rig, SUPERVISOR))
     compare("snapshot and audit, with no earlier state", cold, SUPERVISOR, theirs)
 
 

@@ -18,6 +18,8 @@ pub struct Inspection {
     baseline: Baseline,
     began: SystemTime,
     last: Tree,
+    /// The audit that follows [`Inspection::adopt`] at once need not look again.
+    has_just_looked: bool,
     /// What the turn is charged with.
     changes: BTreeMap<PathBuf, Change>,
     /// Ignored paths that changed, and whether each was there before.
@@ -47,6 +49,7 @@ impl Inspection {
             by_products,
             made_by_validation,
             held,
+            has_just_looked: false,
             must_not_write: false,
             rejected,
         }
@@ -86,7 +89,9 @@ impl Inspection {
         validator: Option<&Validator>,
         cancel: &CancellationToken,
     ) -> Result<Audit, BeginError> {
-        self.take_up_changes(surveyor, packet, false)?;
+        if !std::mem::take(&mut self.has_just_looked) {
+            self.take_up_changes(surveyor, packet, false)?;
+        }
         let validation = match (packet, validator) {
             (Some(packet), Some(validator)) => match super::validation::danger(&packet.validation) {
                 Some(danger) => Some(Validation::not_run(danger)),
@@ -155,6 +160,7 @@ impl Inspection {
     /// For a baseline taken before its packet was known: charges the turn with the ignored files that the packet names.
     pub fn adopt(&mut self, surveyor: &mut Surveyor, packet: &Packet) -> Result<Vec<Finding>, BeginError> {
         self.take_up_changes(surveyor, Some(packet), false)?;
+        self.has_just_looked = true;
         let stems: Vec<PathBuf> = packet.allowed.stems().chain(packet.forbidden.stems()).collect();
         let is_named = |path: &PathBuf| {
             stems.iter().any(|stem| stem == path || (path.starts_with(stem) && self.last.is_surveyed(stem)))

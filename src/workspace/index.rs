@@ -56,7 +56,10 @@ impl Index {
         let mut questions = BufWriter::new(questions);
         let listed = each_record(listing, |reader| {
             index.read_entry(reader, Some(written))?;
-            index.entries.last().map_or(Ok(()), |entry| writeln!(questions, "{}", hex::encode(entry.id.0)))
+            let mut line = [b'\n'; 41];
+            let id = index.entries.last().map(|entry| entry.id).unwrap_or_default();
+            hex::encode_to_slice(id.0, &mut line[..40]).map_err(io::Error::other)?;
+            questions.write_all(&line)
         });
         drop(questions);
         let mut answers = answers.join().unwrap_or_default().into_iter();
@@ -94,13 +97,14 @@ impl Index {
             head.clear();
             (0..5).try_for_each(|_| reader.read_until(b'\n', &mut head).map(drop))?;
             let digits = head.split(|byte| !byte.is_ascii_digit()).filter(|digits| !digits.is_empty());
-            let numbers: Vec<u32> =
-                digits.take(9).filter_map(|digits| str::from_utf8(digits).ok()?.parse().ok()).collect();
+            let mut numbers = [0_u32; 9];
+            for (number, digits) in numbers.iter_mut().zip(digits) {
+                *number =
+                    digits.iter().fold(0, |sum: u32, digit| sum.wrapping_mul(10).wrapping_add(u32::from(digit - b'0')));
+            }
+            let [ctime, ctime_ns, mtime, mtime_ns, _device, inode, _user, _group, size] = numbers;
             // As in git, a file that is as new as the index may have changed again within the same tick.
-            if let [ctime, ctime_ns, mtime, mtime_ns, _device, inode, _user, _group, size] = numbers[..]
-                && is_usable
-                && (ctime, ctime_ns).max((mtime, mtime_ns)) < written
-            {
+            if is_usable && (ctime, ctime_ns).max((mtime, mtime_ns)) < written {
                 entry.size = size;
                 entry.clean = Some(Fingerprint::new([ctime, ctime_ns, mtime, mtime_ns, inode, size]));
             }

@@ -256,7 +256,9 @@ impl Scan<'_> {
         let is_passed_over = |node: &Node| matches!(node, Node::Leaf(Leaf::Unwatched | Leaf::Ignored { .. }));
         let precedent = before_turn.or(Some(last)).filter(|node| !(scope.resort || is_passed_over(node) && is_named()));
         let care = precedent.and_then(|node| Care::kept_from(node, is_dir, fingerprint, self.is_baseline));
-        let seen = match care.unwrap_or_else(|| scope.care_for(&path, name, is_dir, self.look.watch)) {
+        let tracked = scope.tracked(&path);
+        let seen = match care.unwrap_or_else(|| scope.care_for(&path, name, is_dir, tracked.is_some(), self.look.watch))
+        {
             Care::Skip(leaf) => Ok(Node::Leaf(leaf)),
             Care::Enter(zone) => {
                 let earlier = Earlier { last: last.dir(), baseline: before_turn.and_then(Node::dir) };
@@ -264,9 +266,9 @@ impl Scan<'_> {
             }
             Care::Watch | Care::WatchIfText if is_unchanged => return Update::Same,
             Care::WatchIfText if self.is_baseline && read::is_text(dir, name, &stat) => {
-                self.watched(dir, name, &stat, scope.tracked(&path))
+                self.watched(dir, name, &stat, tracked)
             }
-            Care::Watch => self.watched(dir, name, &stat, scope.tracked(&path)),
+            Care::Watch => self.watched(dir, name, &stat, tracked),
             Care::WatchIfText | Care::Ignore => {
                 Ok(Node::Leaf(Leaf::Ignored { fingerprint, examined: self.is_baseline }))
             }

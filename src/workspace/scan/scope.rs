@@ -102,7 +102,7 @@ impl<'a> Scope<'a> {
             == Some(true)
     }
 
-    pub fn care_for(&self, path: &Path, name: &OsStr, is_dir: bool, watch: &Watch) -> Care {
+    pub fn care_for(&self, path: &Path, name: &OsStr, is_dir: bool, is_tracked: bool, watch: &Watch) -> Care {
         let is_ignored = || match self.zone {
             Zone::Normal => self.git_ignores(path, is_dir),
             Zone::Named => false,
@@ -114,7 +114,7 @@ impl<'a> Scope<'a> {
             Care::Skip(Leaf::Exempt)
         } else if is_dir {
             self.care_for_dir(path, name, is_ignored(), watch)
-        } else if self.tracked(path).is_some() || watch.named.contains(path) {
+        } else if is_tracked || watch.named.contains(path) {
             Care::Watch
         } else if self.zone == Zone::Surveyed || ignored::is_cache_file(name) {
             Care::Ignore
