@@ -424,3 +424,82 @@ fn a_prompt_that_is_queued_behind_the_engines_own_turn_is_not_stranded() {
     ];
     check_submitted(script, "UnownedTurn Validate");
 }
+
+/// All that follows once a turn under `limits` has begun with `submission`. Each input comes a second after the last.
+fn effects_of(limits: Limits, submission: Submission, script: impl IntoIterator<Item = Input>) -> Vec<Effect> {
+    let start = Instant::now();
+    let mut machine = Machine::new(limits, true, 0, start);
+    let begun = Input::Begun(Ok(Begun { submission, under_packet: true }));
+    let inputs = [prompt(false), Input::Started(Ok(())), begun, accepted(), started()].into_iter().chain(script);
+    let effects = |(seconds, input)| machine.handle(input, start + Duration::from_secs(seconds));
+    (0..).zip(inputs).map(effects).skip(5).flatten().collect()
+}
+
+fn plain() -> Submission {
+    Submission::Prompt { text: String::new(), attachments: Vec::new() }
+}
+
+fn names(effects: &[Effect]) -> String {
+    effects.iter().filter_map(name).collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn the_report_holds_what_the_turn_did() {
+    let tokens = crate::store::Tokens { output: 7, ..Default::default() };
+    let effects = effects_of(
+        Limits::default(),
+        plain(),
+        [
+            progress(Progress::StepStarted),
+            text("t", "Live."),
+            request("t", Ruling::Deny),
+            subagent("completed"),
+            event(
+                "t",
+                EventKind::TurnEnded {
+                    input: None,
+                    end: TurnEnd::Completed { response: "Last.".into() },
+                    tokens: Some(tokens),
+                },
+            ),
+            passed(),
+        ],
+    );
+    assert_eq!(effects[0], Effect::Emit(SessionEvent::Activity(Activity::Text("Live.".into()))));
+    let Some(Effect::Record(report)) = effects.last() else { panic!("{effects:?}") };
+    assert_eq!(
+        (report.answer.as_str(), report.tokens, report.duration_ms, report.under_packet),
+        ("Last.", tokens, 9000, true)
+    );
+    assert_eq!((report.steps, report.tool_calls, report.denials.len(), report.subagents.len()), (1, 1, 1, 1));
+}
+
+#[test]
+fn a_limit_on_steps_or_rate_limits_stops_a_turn_only_once_it_is_passed() {
+    let limits = Limits { max_steps: Some(2), max_rate_limits: std::num::NonZeroU32::new(3), ..Limits::default() };
+    let steps = |count| vec![progress(Progress::StepStarted); count];
+    let retry = |attempt, kind| {
+        let (delay, reason, error) = (Duration::ZERO, String::new(), ProviderError { kind, ..overloaded() });
+        vec![progress(Progress::Retrying(Retry { attempt, max_retries: 10, delay, reason, error }))]
+    };
+    for (script, expected) in [
+        (steps(2), ""),
+        (steps(3), "Stop"),
+        (retry(2, ProviderErrorKind::RateLimit), ""),
+        (retry(3, ProviderErrorKind::RateLimit), "Stop"),
+        (retry(3, ProviderErrorKind::Overload), ""),
+    ] {
+        assert_eq!(names(&effects_of(limits, plain(), script)), expected);
+    }
+}
+
+#[test]
+fn a_goal_ends_by_what_the_engine_says_of_it() {
+    let goal = |state: &str| {
+        let status = Status { goal: Some(state.into()), ..Status::default() };
+        let script =
+            [completed("t"), event("", EventKind::GoalRested), Input::Probed(id(2), Ok(Some(status))), passed()];
+        names(&effects_of(Limits::default(), Submission::Goal { objective: String::new() }, script))
+    };
+    assert_eq!([goal("complete"), goal("active")], ["Probe Validate Record:success", "Probe Audit Record:GoalUnmet"]);
+}
