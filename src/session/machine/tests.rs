@@ -425,6 +425,13 @@ fn a_prompt_that_is_queued_behind_the_engines_own_turn_is_not_stranded() {
     check_submitted(script, "UnownedTurn Validate");
 }
 
+#[test]
+fn only_a_subagents_own_end_owes_a_turn() {
+    check([(0, task(false, true)), (0, task(false, false)), (0, completed("t"))], "Validate");
+    let other_command_ends = [(0, subagent("running")), (0, task(false, false)), (0, completed("t")), (9, Input::Tick)];
+    check(other_command_ends, "");
+}
+
 /// All that follows once a turn under `limits` has begun with `submission`. Each input comes a second after the last.
 fn effects_of(limits: Limits, submission: Submission, script: impl IntoIterator<Item = Input>) -> Vec<Effect> {
     let start = Instant::now();
